@@ -1,0 +1,350 @@
+/* What happens at a point, and how a prediction goes on from one stretch to the next. */
+#pragma once
+
+#include "locate.h"
+#include "requests.h"
+
+#define MAX_CHAINED_STRETCHES 32
+
+struct recipe_run {
+    struct thread *thread;
+    u32 first_op;
+};
+
+VERIFIED_ONCE int run_op(struct thread *thread, u32 index)
+{
+    const struct recipe_op *op = entry_at(&recipe_ops, index);
+
+    if (thread && op)
+        recipe_step(&thread->machine, op);
+    return 0;
+}
+
+static long run_next_op(u32 index, struct recipe_run *run)
+{
+    run_op(run->thread, run->first_op + index);
+    return 0;
+}
+
+VERIFIED_ONCE int run_recipe(struct thread *thread, u32 first_op, u32 length)
+{
+    struct recipe_run run = {thread, first_op};
+
+    bpf_loop(length, run_next_op, &run, 0);
+    return 0;
+}
+
+/* Brings every register up to the stretch's point. */
+static __always_inline void run_full_recipe(struct thread *thread, stretch_t stretch)
+{
+    if (stretch_full_length(stretch))
+        run_recipe(thread, stretch_first_op(stretch) + stretch_brief_length(stretch),
+                   stretch_full_length(stretch));
+}
+
+struct prediction {
+    u64 sp, target;
+};
+
+/* Leaves the registers as they were. False if the recipe has no answer. */
+VERIFIED_ONCE int run_brief_recipe(struct thread *thread, stretch_t stretch, bool needs_target,
+                                   struct prediction *prediction)
+{
+    struct registers *registers;
+    bool known;
+
+    if (!thread || !prediction)
+        return false;
+    registers = &thread->machine.now;
+    if (stretch_brief_length(stretch)) {
+        thread->saved = *registers;
+        run_recipe(thread, stretch_first_op(stretch), stretch_brief_length(stretch));
+    }
+    *prediction = (struct prediction){registers->value[R_SP], registers->value[R_TARGET]};
+    known =
+        register_known(registers, R_SP) && (!needs_target || register_known(registers, R_TARGET));
+    if (stretch_brief_length(stretch))
+        *registers = thread->saved;
+    return known;
+}
+
+static __always_inline bool ask_about(struct thread *thread, u32 kind, u64 subject, u32 point,
+                                      u32 needs)
+{
+    thread->request = (struct request){
+        .subject = subject,
+        .process = thread->process,
+        .point = point,
+        .waiting_point = needs & NEED_EXIT ? thread->incoming.point : 0,
+        .kind = kind,
+        .needs = needs,
+    };
+    return ask(&thread->request);
+}
+
+/* Has the point probed directly. Unless the thread can wait for that, this pass is missed. */
+static __always_inline void give_up_on(struct thread *thread, u32 point)
+{
+    if (!ask_about(thread, REQUEST_PROBE, 0, point, 0) || !settings.hold)
+        COUNT(counters.missed_calls);
+}
+
+static __always_inline u32 flags_for(const struct function_entry *function)
+{
+    return (function->flags & FUNCTION_LEAF ? FRAME_OPAQUE : 0) |
+           (function->flags & FUNCTION_RUNTIME ? FRAME_RUNTIME : 0) |
+           (function->flags & FUNCTION_CALLS_BACK ? FRAME_CALLS_BACK : 0) |
+           (function->flags & FUNCTION_SLOW_START ? FRAME_SLOW : 0);
+}
+
+/* Counts thread->incoming as a call from the context `parent`, and pushes it. */
+VERIFIED_ONCE int count_call(struct thread *thread, u32 parent, u32 point, u64 callee)
+{
+    struct context_key key = {parent, point, callee};
+    struct context *edge, *context;
+    struct frame *incoming;
+
+    if (!thread)
+        return false;
+    incoming = &thread->incoming;
+    incoming->context = parent;
+    if (incoming->flags & FRAME_SILENT)
+        return push_frame(thread);
+    incoming->edge = context_find(&key, thread->process);
+    edge = entry_at(&contexts, incoming->edge);
+    context = edge ? entry_at(&contexts, edge->folds_to) : NULL;
+    if (!incoming->edge || !context) {
+        COUNT(counters.lost_contexts);
+        incoming->flags |= FRAME_SILENT | FRAME_OPAQUE;
+        return parent && push_frame(thread);
+    }
+    COUNT(edge->calls);
+    incoming->context = edge->folds_to;
+    if (context->depth >= settings.max_depth)
+        incoming->flags |= FRAME_OPAQUE;
+    /* Functions that tail-call each other for ever use no stack, so neither may we. */
+    if (incoming->flags & FRAME_TAIL && edge != context) {
+        for (int i = 0; i < 8; i++) {
+            struct frame *top = top_frame(thread);
+
+            if (!top || !(top->flags & FRAME_TAIL))
+                break;
+            pop_frame(thread, ENDED_ON_TIME);
+        }
+    }
+    return push_frame(thread);
+}
+
+/* Fills thread->incoming with what the caller decides, and returns what the callee must show. */
+static __always_inline u32 prepare_incoming(struct thread *thread, struct frame *caller,
+                                            u32 point_id, const struct point *point, u64 sp)
+{
+    struct frame *incoming = &thread->incoming;
+    struct context *context = entry_at(&contexts, caller->context);
+    bool silent = caller->flags & FRAME_OPAQUE;
+
+    *incoming = (struct frame){.flags = silent ? FRAME_SILENT | FRAME_OPAQUE : 0};
+    if (point->kind == POINT_CALL) {
+        incoming->slot = sp - sizeof(u64);
+        incoming->return_address = point->return_address + thread->machine.now.value[R_BIAS];
+        incoming->point = point_id;
+        if (point->continuation &&
+            (!(point->flags & POINT_THEN_RETURNS) || caller->flags & FRAME_WANTS_EXIT))
+            incoming->flags |= FRAME_WANTS_EXIT;
+    } else if (thread->in_own_frame) {
+        incoming->slot = caller->slot;
+        incoming->return_address = caller->return_address;
+        incoming->point = caller->point;
+        incoming->flags |= FRAME_TAIL | (caller->flags & FRAME_WANTS_EXIT);
+    } else {
+        incoming->slot = sp;
+        recipe_read_memory(sp, sizeof(u64), &incoming->return_address);
+    }
+    return (incoming->flags & FRAME_WANTS_EXIT ? NEED_EXIT : 0) |
+           (!silent && context && context->depth + 1 < settings.max_depth ? NEED_CALLS : 0);
+}
+
+/* Returns the function at `target`, or 0 if user space has not said yet. */
+static __always_inline u32 identify_target(struct thread *thread, u64 target, u32 point, u32 needs)
+{
+    struct process_key key = {target, thread->process};
+    u32 *function = bpf_map_lookup_elem(&targets, &key);
+
+    if (!function && ask_about(thread, REQUEST_TARGET, target, point, needs))
+        function = bpf_map_lookup_elem(&targets, &key);
+    return function ? *function : 0;
+}
+
+/* Returns the needs that the function still lacks after asking for them. */
+static __always_inline u32 ensure_needs(struct thread *thread, u32 id,
+                                        const struct function_entry *function, u32 needs)
+{
+    const struct point *waiting;
+
+    if (!(needs & ~function->provides))
+        return 0;
+    ask_about(thread, REQUEST_NEEDS, id, 0, needs & ~function->provides);
+    waiting = entry_at(&points, thread->incoming.point);
+    /* The answer may have been to probe what follows the call instead. */
+    if (waiting && thread->incoming.point && !waiting->continuation)
+        needs &= ~NEED_EXIT;
+    return needs & ~function->provides;
+}
+
+static __always_inline bool move_to_module(struct thread *thread, u32 module)
+{
+    struct process_key key = {module, thread->process};
+    u64 *bias;
+
+    if (module == thread->module)
+        return true;
+    bias = bpf_map_lookup_elem(&biases, &key);
+    if (!bias)
+        return false;
+    thread->module = module;
+    thread->machine.now.value[R_BIAS] = *bias;
+    return true;
+}
+
+/* Pushes the frame of a known function and goes on into it. */
+VERIFIED_ONCE int enter_function(struct thread *thread, stretch_t stretch, u32 parent, u64 callee)
+{
+    const struct function_entry *function = entry_at(&functions, (u32)callee);
+    struct frame *incoming;
+    stretch_t entry;
+
+    if (!thread || !function)
+        return 0;
+    incoming = &thread->incoming;
+    incoming->function = callee;
+    incoming->flags |= flags_for(function);
+    entry = callee & CALLEE_UNPROBED ? 0 : function->entry;
+    if (entry || function->lock_operation)
+        run_full_recipe(thread, stretch);
+    if (function->lock_operation && lock_call_begin(thread, function->lock_operation))
+        incoming->flags |= FRAME_LOCK;
+    if (!count_call(thread, parent, stretch_point(stretch), callee) || !entry)
+        return 0;
+    if (!move_to_module(thread, function->module))
+        return COUNT(counters.missed_calls);
+    register_set(&thread->machine.now, R_SP, incoming->slot, true);
+    machine_store(&thread->machine, incoming->slot, sizeof(u64), incoming->return_address, true);
+    thread->in_own_frame = true;
+    thread->stretch = entry;
+    return 0;
+}
+
+static __always_inline void set_slow(struct frame *frame, bool slow)
+{
+    frame->flags = (frame->flags & ~FRAME_SLOW) | (slow ? FRAME_SLOW : 0);
+}
+
+VERIFIED_ONCE int call_or_jump(struct thread *thread, stretch_t stretch, u64 sp, u64 target)
+{
+    u32 point_id = stretch_point(stretch), needs, missing, parent;
+    const struct point *point = entry_at(&points, point_id);
+    struct frame *caller = thread ? top_frame(thread) : NULL;
+    const struct function_entry *function;
+    bool in_runtime;
+    u64 callee;
+
+    if (!caller || !point)
+        return 0;
+    in_runtime = point->flags & POINT_IN_RUNTIME;
+    needs = prepare_incoming(thread, caller, point_id, point, sp);
+    callee = point->callee ?: identify_target(thread, target, point_id, needs);
+    function = entry_at(&functions, callee);
+    if (callee & TARGET_IS_LABEL || !function) {
+        set_slow(caller, true);
+        return 0;
+    }
+    missing = callee ? ensure_needs(thread, callee, function, needs) : needs;
+    if (in_runtime && (!callee || function->flags & FUNCTION_RUNTIME)) {
+        /* The runtime calling itself is part of the same library call. */
+        if (missing)
+            COUNT(counters.missed_calls);
+        return 0;
+    }
+    if (missing & NEED_EXIT && thread->incoming.point)
+        COUNT(counters.missed_calls);
+    set_slow(caller, in_runtime || point->flags & POINT_SLOW_AFTER);
+    parent = caller->context;
+    if (!callee || missing & NEED_CALLS)
+        thread->incoming.flags |= FRAME_OPAQUE | FRAME_SLOW;
+    if (!callee)
+        return count_call(thread, parent, point_id, target | CALLEE_IS_ADDRESS);
+    return enter_function(thread, stretch, parent,
+                          callee | (missing & NEED_CALLS ? CALLEE_UNPROBED : 0));
+}
+
+VERIFIED_ONCE int return_from_function(struct thread *thread, stretch_t stretch)
+{
+    struct frame *frame = thread ? top_frame(thread) : NULL;
+    const struct point *call = frame ? entry_at(&points, frame->point) : NULL;
+    const struct function_entry *caller = call ? entry_at(&functions, call->function) : NULL;
+    struct registers *registers;
+    stretch_t continuation;
+
+    if (!caller || !thread->in_own_frame)
+        return 0;
+    registers = &thread->machine.now;
+    continuation = frame->flags & FRAME_WANTS_EXIT ? call->continuation : 0;
+    if (continuation || frame->flags & FRAME_LOCK) {
+        run_full_recipe(thread, stretch);
+        thread->lock.has_result = register_known(registers, R_AX);
+        thread->lock.result = (s32)registers->value[R_AX];
+        register_set(registers, R_SP, frame->slot + sizeof(u64), true);
+        registers->value[R_BIAS] = frame->return_address - call->return_address;
+        thread->module = caller->module;
+    }
+    pop_frames(thread, 0, frame->slot + 1, ENDED_ON_TIME);
+    thread->stretch = continuation;
+    return 0;
+}
+
+/* Acts on thread->stretch, and leaves there the one that follows, if any. */
+VERIFIED_ONCE int follow_stretch(struct thread *thread)
+{
+    struct frame *frame = thread ? top_frame(thread) : NULL;
+    struct prediction next = {};
+    const struct point *point;
+    stretch_t stretch;
+
+    if (!frame)
+        return false;
+    stretch = thread->stretch;
+    thread->stretch = 0;
+    point = entry_at(&points, stretch_point(stretch));
+    if (!point)
+        return false;
+    if (point->kind == POINT_LOOP) {
+        frame->flags &= ~FRAME_ENTERED;
+    } else if (point->kind == POINT_RETURN) {
+        return_from_function(thread, stretch);
+    } else if (!run_brief_recipe(thread, stretch, !point->callee && point->kind != POINT_ESCAPE,
+                                 &next)) {
+        give_up_on(thread, stretch_point(stretch));
+    } else if (point->kind != POINT_ESCAPE) {
+        call_or_jump(thread, stretch, next.sp, next.target);
+    } else {
+        pop_frames(thread, 0, next.sp, ENDED_UNWOUND);
+        frame = top_frame(thread);
+        if (frame)
+            set_slow(frame, true);
+    }
+    return thread->stretch != 0;
+}
+
+static long follow_next(u32 index, struct thread **thread)
+{
+    return !follow_stretch(*thread);
+}
+
+static __always_inline void follow_stretches(struct thread *thread)
+{
+    if (!thread->stretch)
+        return;
+    bpf_loop(MAX_CHAINED_STRETCHES, follow_next, &thread, 0);
+    if (thread->stretch && thread->depth)
+        give_up_on(thread, stretch_point(thread->stretch));
+}

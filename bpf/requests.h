@@ -1,0 +1,88 @@
+/*
+ * Asking user space for more of the plan. In a launched command the thread waits for the answer,
+ * which makes counts exact from the first call. No signal is involved, so the program sees
+ * nothing but the time.
+ */
+#pragma once
+
+#include "state.h"
+
+#define HOLD_LIMIT_NS 5000000000UL
+#define EVENT_RING_HIGH_WATER(size) ((size) - (size) / 4)
+
+struct wait {
+    const struct request *request; /* NULL: wait for room in the event ring */
+    u64 deadline;
+    bool over;
+};
+
+static long spin(u32 index, void *unused)
+{
+    return 0;
+}
+
+static long poll_once(u32 index, struct wait *wait)
+{
+    char byte;
+
+    if (wait->request) {
+        u32 *state = bpf_map_lookup_elem(&asked, wait->request);
+
+        wait->over = !state || *state == REQUEST_ANSWERED;
+    } else {
+        wait->over = bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA) <
+                     bpf_ringbuf_query(&events, BPF_RB_RING_SIZE) / 2;
+    }
+    if (wait->over || !settings.hold || bpf_ktime_get_ns() > wait->deadline)
+        return 1;
+    bpf_loop(4096, spin, NULL, 0);
+    /* BPF cannot sleep on demand, but this helper yields the CPU in every preemption model. */
+    bpf_copy_from_user_task(&byte, sizeof byte, NULL,
+                            bpf_get_current_task_btf(), 0);
+    return 0;
+}
+
+static __always_inline bool hold_until(const struct request *request)
+{
+    u64 began = bpf_ktime_get_ns();
+    struct wait wait = {.request = request, .deadline = began + HOLD_LIMIT_NS};
+
+    if (!settings.hold)
+        return false;
+    bpf_loop(MAX_LOOP, poll_once, &wait, 0);
+    __sync_fetch_and_add(&counters.held_ns, bpf_ktime_get_ns() - began);
+    /* User space is stuck or dead. Never make the target wait for it again. */
+    if (!wait.over)
+        settings.hold = false;
+    return wait.over;
+}
+
+static __always_inline bool send_request(struct request *request)
+{
+    return !bpf_ringbuf_output(&requests, request, sizeof *request, BPF_RB_FORCE_WAKEUP);
+}
+
+/* Returns whether the request has been answered. Each is sent only once. */
+VERIFIED_ONCE int ask(struct request *request)
+{
+    u32 *known, state = REQUEST_ASKED;
+
+    if (!request)
+        return false;
+    known = bpf_map_lookup_elem(&asked, request);
+    if (known && *known == REQUEST_ANSWERED)
+        return true;
+    if (!known && !bpf_map_update_elem(&asked, request, &state, BPF_NOEXIST) &&
+        !send_request(request)) {
+        bpf_map_delete_elem(&asked, request);
+        return false;
+    }
+    return hold_until(request);
+}
+
+static __always_inline void wait_for_event_room(void)
+{
+    if (bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA) >
+        EVENT_RING_HIGH_WATER(bpf_ringbuf_query(&events, BPF_RB_RING_SIZE)))
+        hold_until(NULL);
+}

@@ -1,0 +1,192 @@
+/*
+ * Each thread's frames, and the time that they are given.
+ *
+ * Returns are rarely probed. A site finds its own frame by the place and value of its return
+ * address, and every frame above that one is over. The time since the last site then belongs to
+ * one of those frames: the innermost that the planner says can be slow. If two can, the time is
+ * disputed, and timer samples settle it in user space.
+ */
+#pragma once
+
+#include "contexts.h"
+#include "events.h"
+#include "locks.h"
+#include "state.h"
+
+enum ending { ENDED_ON_TIME, ENDED_EARLIER, ENDED_UNWOUND };
+
+static __always_inline u64 deep_frame_key(const struct thread *thread, u32 index)
+{
+    return (u64)thread->tid << 32 | index;
+}
+
+static __always_inline struct frame *frame_at(struct thread *thread, u32 index)
+{
+    u64 key = deep_frame_key(thread, index), inline_index = index;
+
+    barrier_var(inline_index);
+    if (inline_index < INLINE_FRAMES)
+        return &thread->frames[inline_index];
+    return bpf_map_lookup_elem(&deep_frames, &key);
+}
+
+static __always_inline struct frame *top_frame(struct thread *thread)
+{
+    return thread->depth ? frame_at(thread, thread->depth - 1) : NULL;
+}
+
+/* Pushes thread->incoming. */
+VERIFIED_ONCE int push_frame(struct thread *thread)
+{
+    u64 key, index;
+
+    if (!thread)
+        return false;
+    index = thread->depth;
+    key = deep_frame_key(thread, index);
+    thread->incoming.began = thread->clock;
+    if (index < INLINE_FRAMES) {
+        thread->frames[index] = thread->incoming;
+    } else if (bpf_map_update_elem(&deep_frames, &key, &thread->incoming, BPF_ANY)) {
+        COUNT(counters.lost_frames);
+        return false;
+    }
+    thread->depth++;
+    if (!(thread->incoming.flags & FRAME_SILENT)) {
+        emit_frame_event(thread, &thread->incoming, EVENT_CALL);
+        thread->shown_depth++;
+    }
+    return true;
+}
+
+static __always_inline void end_root_call(struct thread *thread, const struct frame *frame,
+                                          u32 ending)
+{
+    if (thread->inherited)
+        return;
+    if (ending == ENDED_EARLIER)
+        COUNT(counters.untimed_roots);
+    else
+        record_latency(frame->edge, thread->clock - frame->began);
+    if (thread->epoch == settings.epoch)
+        COUNT(counters.roots_ended);
+}
+
+VERIFIED_ONCE int pop_frame(struct thread *thread, u32 ending)
+{
+    struct frame *frame = thread ? top_frame(thread) : NULL;
+    u64 key;
+
+    if (!frame)
+        return false;
+    if (frame->flags & FRAME_LOCK)
+        lock_call_end(thread, thread->clock - frame->began);
+    if (!(frame->flags & FRAME_SILENT)) {
+        struct context *edge = entry_at(&contexts, frame->edge);
+
+        thread->shown_depth--;
+        emit_frame_event(thread, frame, ending == ENDED_UNWOUND ? EVENT_UNWIND : EVENT_RETURN);
+        if (edge && ending == ENDED_UNWOUND)
+            COUNT(edge->unwound);
+    }
+    key = deep_frame_key(thread, --thread->depth);
+    if (!thread->depth)
+        end_root_call(thread, frame, ending);
+    else if (thread->depth >= INLINE_FRAMES)
+        bpf_map_delete_elem(&deep_frames, &key);
+    return true;
+}
+
+struct popping {
+    struct thread *thread;
+    u64 below_slot;
+    u32 keep, ending;
+};
+
+static long pop_one(u32 index, struct popping *popping)
+{
+    struct frame *frame = top_frame(popping->thread);
+
+    return !frame || popping->thread->depth <= popping->keep ||
+           frame->slot >= popping->below_slot || !pop_frame(popping->thread, popping->ending);
+}
+
+/* Pops frames that lie below `below_slot` on the real stack, but leaves `keep` at least. */
+VERIFIED_ONCE int pop_frames(struct thread *thread, u32 keep, u64 below_slot, u32 ending)
+{
+    struct popping popping = {thread, below_slot, keep, ending};
+
+    if (!thread || thread->depth <= keep)
+        return 0;
+    popping.thread = thread;
+    bpf_loop(MAX_LOOP, pop_one, &popping, 0);
+    return 0;
+}
+
+static __always_inline void pop_to_depth(struct thread *thread, u32 keep, u32 ending)
+{
+    pop_frames(thread, keep, ~0UL, ending);
+}
+
+struct slow_search {
+    struct thread *thread;
+    u32 at, lowest;
+    u32 slow_depth, slow_context;
+    bool disputed;
+};
+
+static long find_slow_frame(u32 index, struct slow_search *search)
+{
+    struct frame *frame = frame_at(search->thread, search->at - 1);
+
+    if (!frame || !search->at || search->at < search->lowest)
+        return 1;
+    if (frame->flags & FRAME_SLOW) {
+        if (!search->slow_depth) {
+            search->slow_depth = search->at;
+            search->slow_context = frame->context;
+        }
+        search->disputed = frame->context != search->slow_context;
+    }
+    search->at--;
+    return search->disputed;
+}
+
+/* Gives out the time up to `now` and pops all but `keep` frames. */
+VERIFIED_ONCE int catch_up(struct thread *thread, u32 keep, u64 now)
+{
+    struct slow_search search = {};
+    struct context *context;
+    struct frame *frame;
+    s64 elapsed;
+
+    if (!thread)
+        return 0;
+    if (keep < thread->depth) {
+        search = (struct slow_search){.thread = thread, .at = thread->depth, .lowest = keep};
+        bpf_loop(MAX_LOOP, find_slow_frame, &search, 0);
+        if (search.slow_depth)
+            pop_to_depth(thread, search.slow_depth, ENDED_EARLIER);
+    }
+    elapsed = thread->running_since ? now - thread->running_since : 0;
+    frame = top_frame(thread);
+    context = frame ? entry_at(&contexts, frame->context) : NULL;
+    if (context) {
+        __sync_fetch_and_add(&context->self_ns, elapsed);
+        __sync_fetch_and_add(&context->probe_ns, thread->probe_ns);
+    }
+    if (context && search.disputed) {
+        __sync_fetch_and_add(&context->disputed_ns, elapsed);
+        if (thread->own_samples)
+            __sync_fetch_and_add(&context->own_samples, thread->own_samples);
+        if (thread->rival_samples) {
+            __sync_fetch_and_add(&context->rival_samples, thread->rival_samples);
+            context->rival = thread->rival;
+        }
+    }
+    thread->clock += elapsed;
+    thread->running_since = thread->event_time = now;
+    thread->probe_ns = thread->own_samples = thread->rival_samples = 0;
+    pop_to_depth(thread, keep, ENDED_EARLIER);
+    return 0;
+}

@@ -1,0 +1,103 @@
+/* Runs recipes. The same code is built into BPF and into the host's tests and analyses. */
+#pragma once
+
+#include "recipe.h"
+
+/* Supplied by the file that includes this one. */
+static bool recipe_read_memory(u64 address, u32 size, u64 *value);
+
+/* `carries` and `overflows` hold their flag in the operands' top bit. */
+SHARED_INLINE u64 flags_of(u64 result, u64 carries, u64 overflows, u32 size)
+{
+    u32 top = 63 - unused_bits(size);
+    u64 even = 0x9669U >> ((result ^ result >> 4) & 15) & 1;
+
+    return (carries >> top & 1) << FLAG_CARRY | even << FLAG_PARITY |
+           (u64)(cut_to_size(result, size) == 0) << FLAG_ZERO | (result >> top & 1) << FLAG_SIGN |
+           (overflows >> top & 1) << FLAG_OVERFLOW;
+}
+
+SHARED_INLINE u64 recipe_compute(u32 code, u64 left, u64 right, u32 size)
+{
+    u64 sum = left + right, difference = left - right, narrow = cut_to_size(left, size);
+
+    switch (code) {
+    case OP_ADD:
+        return cut_to_size(sum, size);
+    case OP_SUB:
+        return cut_to_size(difference, size);
+    case OP_AND:
+        return narrow & right;
+    case OP_OR:
+        return cut_to_size(left | right, size);
+    case OP_XOR:
+        return cut_to_size(left ^ right, size);
+    case OP_MUL:
+        return cut_to_size(left * right, size);
+    case OP_SHL:
+        return cut_to_size(left << (right & 63), size);
+    case OP_SHR:
+        return narrow >> (right & 63);
+    case OP_SAR:
+        return cut_to_size(sign_extend(left, size) >> (right & 63), size);
+    case OP_ROR:
+        return cut_to_size(narrow >> (right & 63) | narrow << (((u64)size * 8 - right) & 63), size);
+    case OP_SIGN_EXTEND:
+        return cut_to_size(sign_extend(left, right), size);
+    case OP_FLAGS_OF_ADD:
+        return flags_of(sum, (left & right) | ((left | right) & ~sum), (left ^ sum) & (right ^ sum),
+                        size);
+    case OP_FLAGS_OF_SUB:
+        return flags_of(difference, (~left & right) | ((~left | right) & difference),
+                        (left ^ right) & (left ^ difference), size);
+    case OP_FLAGS_OF_AND:
+        return flags_of(left & right, 0, 0, size);
+    default:
+        return cut_to_size(-(u64)condition_holds(right, left), size);
+    }
+}
+
+SHARED_INLINE void machine_store(struct machine *machine, u64 address, u32 size, u64 value,
+                                 bool known)
+{
+    u64 index = machine->now.store_count++;
+
+    if (index < MAX_PENDING_STORES)
+        machine->stores[index] = (struct pending_store){address, value, size, known};
+}
+
+SHARED_INLINE bool machine_load(const struct machine *machine, u64 address, u32 size, u64 *value)
+{
+    u32 count = machine->now.store_count;
+
+    if (count > MAX_PENDING_STORES || size > sizeof *value)
+        return false;
+    for (u32 age = 1; age <= MAX_PENDING_STORES && age <= count; age++) {
+        const struct pending_store *store = &machine->stores[(count - age) % MAX_PENDING_STORES];
+
+        if (address >= store->address + store->size || address + size <= store->address)
+            continue;
+        *value = cut_to_size(store->value, size);
+        return store->known && store->address == address && store->size >= size;
+    }
+    return recipe_read_memory(address, size, value);
+}
+
+SHARED_INLINE void recipe_step(struct machine *machine, const struct recipe_op *op)
+{
+    struct registers *registers = &machine->now;
+    u64 left, right, value = 0;
+    bool known = recipe_operands(registers, op, &left, &right);
+
+    if (op->code < OP_LOAD) {
+        register_set(registers, op->dst, recipe_compute(op->code, left, right, op->size), known);
+    } else if (op->code == OP_LOAD) {
+        known = known && machine_load(machine, left + right, op->size, &value);
+        register_set(registers, op->dst, value, known);
+    } else if (op->code == OP_STORE && known) {
+        machine_store(machine, left + right, op->size, registers->value[op->dst & (R_COUNT - 1)],
+                      register_known(registers, op->dst));
+    } else {
+        registers->store_count = MAX_PENDING_STORES + 1;
+    }
+}

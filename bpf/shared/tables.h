@@ -1,0 +1,159 @@
+/*
+ * The plan as BPF sees it. The planner fills these tables and BPF only reads them.
+ *
+ * A *point* is an instruction that matters: a call, a tail call, a return. A *site* is a probed
+ * instruction. A *stretch* is the straight run from a site, a function's entry or a return address
+ * to the next point, with the recipes that predict it. Addresses are those in the ELF file, and
+ * index 0 of each table means "none".
+ */
+#pragma once
+
+#include "types.h"
+
+#define MAX_SITES (1 << 18)
+#define MAX_POINTS (1 << 18)
+#define MAX_FUNCTIONS (1 << 17)
+#define MAX_RECIPE_OPS (1 << 19)
+#define MAX_RECIPE_LENGTH 255
+
+/* One word, so that it can be replaced while the target runs. */
+typedef u64 stretch_t;
+
+/*
+ * A stretch has two recipes, stored one after the other. The brief one gives the stack pointer and
+ * the target. The full one gives every register, for when the prediction goes on past the point.
+ */
+SHARED_INLINE stretch_t stretch_make(u32 point, u32 first_op, u32 brief_length, u32 full_length)
+{
+    return point | (u64)first_op << 24 | (u64)brief_length << 48 | (u64)full_length << 56;
+}
+
+SHARED_INLINE u32 stretch_point(stretch_t stretch)
+{
+    return stretch & 0xffffff;
+}
+
+SHARED_INLINE u32 stretch_first_op(stretch_t stretch)
+{
+    return stretch >> 24 & 0xffffff;
+}
+
+SHARED_INLINE u32 stretch_brief_length(stretch_t stretch)
+{
+    return stretch >> 48 & 0xff;
+}
+
+SHARED_INLINE u32 stretch_full_length(stretch_t stretch)
+{
+    return stretch >> 56;
+}
+
+enum site_flag {
+    SITE_STEPPED = 1 << 0,     /* the kernel single-steps it */
+    SITE_BRANCH = 1 << 1,      /* `condition` picks the stretch */
+    SITE_SLOW_AFTER = 1 << 2,  /* a loop or a system call may come before the next site */
+    SITE_IN_RUNTIME = 1 << 3,  /* in a function that may have no frame on the shadow stack */
+    SITE_ROUGH_FRAME = 1 << 4, /* the return address's place is not known */
+    SITE_LOADER = 1 << 5,      /* the dynamic loader's hook for debuggers */
+    SITE_FORK = 1 << 6,        /* a child is about to be made */
+    SITE_CALIBRATION = 1 << 7, /* in fnbpf itself */
+};
+
+struct site {
+    u64 address;
+    stretch_t stretch[2]; /* [1] is for a branch that is taken */
+    u64 hits;
+    u32 enters;       /* the function whose entry this site announces */
+    u32 module;       /* which file the site is in */
+    s32 frame_offset; /* the return address is at frame_register + frame_offset */
+    u8 frame_register;
+    u8 condition;
+    u16 flags;
+};
+
+enum point_kind {
+    POINT_CALL,
+    POINT_JUMP, /* a tail call, or an indirect jump that may be one */
+    POINT_RETURN,
+    POINT_ESCAPE, /* the last jump of longjmp or of the unwinder */
+    POINT_LOOP,   /* a jump to the function's own entry, which is no new call */
+};
+
+enum point_flag {
+    POINT_SLOW_AFTER = 1 << 0,
+    POINT_IN_RUNTIME = 1 << 1,
+    POINT_THEN_RETURNS = 1 << 2, /* the continuation ends in a return */
+};
+
+struct point {
+    u64 return_address;
+    stretch_t continuation; /* runs when the callee returns */
+    u32 callee;             /* 0 if only the recipe can tell */
+    u32 function;
+    u8 kind;
+    u8 flags;
+};
+
+/* What the sites of a function can be asked to show. */
+enum need {
+    NEED_CALLS = 1 << 0, /* its calls; for a runtime function, its callbacks */
+    NEED_EXIT = 1 << 1,  /* every return, as it happens */
+    NEED_ENTRY = 1 << 2, /* every entry, whoever calls */
+    NEED_ESCAPES = 1 << 3,
+    NEED_RESULT = 1 << 4,     /* the return value, with NEED_EXIT */
+    NEED_STANDALONE = 1 << 5, /* its callers cannot run its entry stretch */
+};
+
+enum function_flag {
+    FUNCTION_ROOT = 1 << 0,
+    FUNCTION_LEAF = 1 << 1, /* nothing below it is shown */
+    FUNCTION_RUNTIME = 1 << 2,
+    FUNCTION_CALLS_BACK = 1 << 3,
+    FUNCTION_SLOW_START = 1 << 4,
+};
+
+enum lock_operation {
+    LOCK_NONE,
+    LOCK_ACQUIRE,
+    LOCK_TRY,
+    LOCK_RELEASE,
+    LOCK_CONDITION_WAIT,
+};
+
+struct function_entry {
+    u64 address;
+    stretch_t entry;
+    u32 module;
+    u8 provides; /* the needs that are met */
+    u8 flags;
+    u8 lock_operation;
+};
+
+/* Key of the targets of indirect calls (to a function) and of modules (to their bias). */
+struct process_key {
+    u64 subject;
+    u64 process;
+};
+
+/* Set in a target's value if the address is a label inside the function, not its entry. */
+#define TARGET_IS_LABEL (1U << 31)
+
+SHARED_INLINE u64 cookie_make(u32 site, u32 process, u32 generation)
+{
+    return site | (u64)process << 20 | (u64)generation << 40;
+}
+
+SHARED_INLINE u32 cookie_site(u64 cookie)
+{
+    return cookie & 0xfffff;
+}
+
+SHARED_INLINE u32 cookie_process(u64 cookie)
+{
+    return cookie >> 20 & 0xfffff;
+}
+
+SHARED_INLINE u32 cookie_generation(u64 cookie)
+{
+    return cookie >> 40;
+}

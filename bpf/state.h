@@ -1,0 +1,148 @@
+/* The maps, and what each traced thread carries. */
+#pragma once
+
+#include "vmlinux/vmlinux.h"
+
+#include <linux/bpf.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+#include "bpf/shared/evaluator.h"
+#include "bpf/shared/frame.h"
+#include "bpf/shared/records.h"
+#include "bpf/shared/tables.h"
+
+#define INLINE_FRAMES 128
+#define MAX_LOOP (1 << 23) /* bpf_loop's own limit */
+
+/* The verifier checks a global function once, not at each call. Its pointers may be NULL. */
+#define VERIFIED_ONCE __attribute__((noinline))
+
+struct lock_call {
+    u64 mutex;
+    u64 context_switches;
+    s64 result;
+    u8 operation;
+    bool was_busy, has_result;
+};
+
+/* Uprobe programs can be preempted, so all scratch space is here and none is per CPU. */
+struct thread {
+    u32 depth;       /* frames on the shadow stack */
+    u32 shown_depth; /* those that are not silent */
+    u32 process, pid, tid;
+    u32 epoch;
+    u32 lost_events;
+    bool inherited; /* the open root call was counted in the parent process */
+
+    /* The clock stands still while the thread is in a probe. */
+    s64 clock;
+    u64 running_since;
+    u64 probe_ns; /* taken off since the clock last moved */
+    u64 event_time;
+
+    /* The hit in hand. */
+    u32 site, generation, module;
+    u32 site_context;
+    u64 site_sp, site_root_slot;
+    stretch_t stretch;
+    bool in_own_frame;
+    struct frame_sighting sighting;
+    struct frame incoming;
+    struct request request;
+    struct machine machine;
+    struct registers saved;
+
+    /* Timer samples since the clock last moved. */
+    u32 own_samples, rival_samples, rival;
+
+    struct lock_call lock;
+    struct frame frames[INLINE_FRAMES];
+};
+
+#define TABLE(name, value_type, capacity)                                                          \
+    struct {                                                                                       \
+        __uint(type, BPF_MAP_TYPE_ARRAY);                                                          \
+        __uint(map_flags, BPF_F_MMAPABLE);                                                         \
+        __uint(max_entries, capacity);                                                             \
+        __type(key, u32);                                                                          \
+        __type(value, value_type);                                                                 \
+    } name SEC(".maps")
+
+#define HASH(name, key_type, value_type, capacity)                                                 \
+    struct {                                                                                       \
+        __uint(type, BPF_MAP_TYPE_HASH);                                                           \
+        __uint(map_flags, BPF_F_NO_PREALLOC);                                                      \
+        __uint(max_entries, capacity);                                                             \
+        __type(key, key_type);                                                                     \
+        __type(value, value_type);                                                                 \
+    } name SEC(".maps")
+
+#define RING(name, bytes)                                                                          \
+    struct {                                                                                       \
+        __uint(type, BPF_MAP_TYPE_RINGBUF);                                                        \
+        __uint(max_entries, bytes);                                                                \
+    } name SEC(".maps")
+
+TABLE(sites, struct site, MAX_SITES);
+TABLE(points, struct point, MAX_POINTS);
+TABLE(functions, struct function_entry, MAX_FUNCTIONS);
+TABLE(recipe_ops, struct recipe_op, MAX_RECIPE_OPS);
+TABLE(contexts, struct context, MAX_CONTEXTS);
+
+HASH(context_ids, struct context_key, u32, MAX_CONTEXTS);
+HASH(targets, struct process_key, u32, MAX_FUNCTIONS);
+HASH(biases, struct process_key, u64, 1 << 16);
+HASH(latencies, struct latency_key, u64, 1 << 17);
+HASH(mutexes, struct process_key, struct mutex_record, MAX_MUTEXES);
+HASH(deep_frames, u64, struct frame, MAX_DEEP_FRAMES);
+HASH(asked, struct request, u32, MAX_FUNCTIONS);
+HASH(followed_pids, u32, u32, 1 << 16);
+
+RING(requests, 1 << 18);
+RING(events, 1 << 22);
+
+struct {
+    __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+    __uint(map_flags, BPF_F_NO_PREALLOC);
+    __type(key, int);
+    __type(value, struct thread);
+} threads SEC(".maps");
+
+struct settings settings;
+struct counters counters;
+u32 last_context;
+u64 has_executed[MAX_PROCESSES / 64]; /* its links outlive a process's exec, but not its plan */
+
+#define COUNT(counter) __sync_fetch_and_add(&(counter), 1)
+
+static __always_inline void *entry_at(void *table, u32 index)
+{
+    return bpf_map_lookup_elem(table, &index);
+}
+
+static __always_inline struct thread *thread_of(struct task_struct *task)
+{
+    return bpf_task_storage_get(&threads, task, NULL, 0);
+}
+
+/* Sleepable, so it also reads a page that the target has not touched yet. */
+static __always_inline bool recipe_read_memory(u64 address, u32 size, u64 *value)
+{
+    u64 bytes = size;
+
+    *value = 0;
+    barrier_var(bytes);
+    return bytes <= sizeof *value && !bpf_copy_from_user(value, bytes, (void *)address);
+}
+
+/* The task's id in fnbpf's own pid namespace. */
+static __always_inline u32 visible_id(struct task_struct *task)
+{
+    struct pid *pid = BPF_CORE_READ(task, thread_pid);
+    char *numbers = (char *)pid + bpf_core_field_offset(pid->numbers);
+    struct upid *number = (void *)numbers + settings.pid_level * bpf_core_type_size(struct upid);
+
+    return BPF_CORE_READ(number, nr);
+}

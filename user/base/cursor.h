@@ -1,0 +1,19 @@
+/* Reads untrusted binary data. A read past the end gives 0 and sets `failed`. */
+#pragma once
+
+#include "bpf/shared/types.h"
+
+#include <stddef.h>
+
+struct cursor {
+    const u8 *data;
+    size_t left;
+    u64 address; /* of the next byte, in the file's address space */
+    bool failed;
+};
+
+void cursor_skip(struct cursor *cursor, size_t bytes);
+u64 cursor_unsigned(struct cursor *cursor, size_t bytes);
+s64 cursor_signed(struct cursor *cursor, size_t bytes);
+u64 cursor_uleb128(struct cursor *cursor);
+s64 cursor_sleb128(struct cursor *cursor);

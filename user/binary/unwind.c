@@ -1,0 +1,213 @@
+#include "user/binary/unwind.h"
+
+#include "user/base/containers.h"
+#include "user/base/memory.h"
+
+#include <dwarf.h>
+#include <string.h>
+
+struct frame_description {
+    u64 start, end;
+    u64 exception_table;
+};
+
+struct encodings {
+    u8 address, exception_table;
+    bool has_augmentation;
+};
+
+struct unwind_table {
+    struct frame_description *descriptions;
+    Dwarf_CFI *cfi;
+};
+
+static u64 read_encoded(struct cursor *cursor, u8 encoding)
+{
+    u64 place = cursor->address, value;
+    u8 format = encoding & 0x07;
+    size_t bytes = format == DW_EH_PE_udata2 ? 2 : format == DW_EH_PE_udata4 ? 4 : 8;
+
+    if (encoding == DW_EH_PE_omit)
+        return 0;
+    if (format == DW_EH_PE_uleb128)
+        value = encoding & DW_EH_PE_signed ? (u64)cursor_sleb128(cursor) : cursor_uleb128(cursor);
+    else
+        value = encoding & DW_EH_PE_signed ? (u64)cursor_signed(cursor, bytes)
+                                           : cursor_unsigned(cursor, bytes);
+    return value && (encoding & 0x70) == DW_EH_PE_pcrel ? value + place : value;
+}
+
+static struct encodings read_encodings(const Dwarf_CIE *cie)
+{
+    struct encodings encodings = {DW_EH_PE_absptr, DW_EH_PE_omit, cie->augmentation[0] == 'z'};
+    struct cursor cursor = {.data = cie->augmentation_data, .left = cie->augmentation_data_size};
+
+    for (const char *letter = cie->augmentation; encodings.has_augmentation && *letter; letter++) {
+        if (*letter == 'R')
+            encodings.address = cursor_unsigned(&cursor, 1);
+        else if (*letter == 'L')
+            encodings.exception_table = cursor_unsigned(&cursor, 1);
+        else if (*letter == 'P')
+            read_encoded(&cursor, cursor_unsigned(&cursor, 1));
+    }
+    return encodings;
+}
+
+static void add_description(struct unwind_table *table, struct cursor cursor,
+                            struct encodings encodings)
+{
+    struct frame_description description = {.start = read_encoded(&cursor, encodings.address)};
+
+    description.end = description.start + read_encoded(&cursor, encodings.address & 0x0f);
+    if (encodings.has_augmentation && cursor_uleb128(&cursor))
+        description.exception_table = read_encoded(&cursor, encodings.exception_table);
+    if (!cursor.failed && description.end > description.start)
+        arrput(table->descriptions, description);
+}
+
+static void read_descriptions(struct binary *binary, Elf_Data *data, u64 address)
+{
+    const unsigned char *identity = (const unsigned char *)elf_getident(binary->elf, NULL);
+    struct {
+        Dwarf_Off key;
+        struct encodings value;
+    } *common = NULL;
+    Dwarf_CFI_Entry entry;
+    Dwarf_Off next;
+
+    for (Dwarf_Off at = 0; data && !dwarf_next_cfi(identity, data, true, at, &next, &entry);
+         at = next) {
+        if (dwarf_cfi_cie_p(&entry)) {
+            hmput(common, at, read_encodings(&entry.cie));
+        } else if (hmgeti(common, entry.fde.CIE_pointer) >= 0) {
+            struct cursor cursor = {entry.fde.start, entry.fde.end - entry.fde.start,
+                                    address + (entry.fde.start - (const u8 *)data->d_buf), false};
+
+            add_description(binary->unwind, cursor, hmget(common, entry.fde.CIE_pointer));
+        }
+    }
+    hmfree(common);
+}
+
+static struct unwind_table *unwind_table(struct binary *binary)
+{
+    GElf_Shdr header;
+
+    if (binary->unwind)
+        return binary->unwind;
+    binary->unwind = NEW(struct unwind_table);
+    binary->unwind->cfi = dwarf_getcfi_elf(binary->elf);
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(binary->elf, section));) {
+        if (gelf_getshdr(section, &header) && header.sh_type != SHT_NOBITS &&
+            !strcmp(binary_section_name(binary, &header), ".eh_frame"))
+            read_descriptions(binary, elf_rawdata(section, NULL), header.sh_addr);
+    }
+    arrsort(binary->unwind->descriptions, compare_keys);
+    return binary->unwind;
+}
+
+void unwind_table_destroy(struct unwind_table *table)
+{
+    if (!table)
+        return;
+    dwarf_cfi_end(table->cfi);
+    arrfree(table->descriptions);
+    free(table);
+}
+
+static const struct frame_description *description_of(struct binary *binary, u64 address)
+{
+    const struct frame_description *all = unwind_table(binary)->descriptions;
+    ptrdiff_t index = arrfloor(all, address);
+
+    return index >= 0 && address < all[index].end ? &all[index] : NULL;
+}
+
+static u64 next_known_start(struct binary *binary, u64 address)
+{
+    const struct frame_description *descriptions = unwind_table(binary)->descriptions;
+    const struct symbol *functions = binary_functions(binary);
+    ptrdiff_t description = arrfloor(descriptions, address) + 1;
+    ptrdiff_t function = arrfloor(functions, address) + 1;
+    u64 next = ~0UL;
+
+    if (description < arrlen(descriptions))
+        next = descriptions[description].start;
+    return function < arrlen(functions) ? MIN(next, functions[function].address) : next;
+}
+
+bool binary_region(struct binary *binary, u64 address, struct region *region)
+{
+    const struct symbol *functions = binary_functions(binary);
+    const struct symbol *symbol = symbol_containing(functions, address);
+    const struct frame_description *description = description_of(binary, address);
+
+    if (!binary_is_code(binary, address))
+        return false;
+    if (symbol) {
+        *region = (struct region){symbol->address, symbol->address + symbol->size, symbol, false};
+    } else if (description) {
+        *region = (struct region){description->start, description->end,
+                                  symbol_starting_at(functions, description->start), false};
+    } else {
+        symbol = symbol_at_or_before(functions, address);
+        if (symbol && (symbol->size || next_known_start(binary, symbol->address) <= address))
+            symbol = NULL;
+        *region = (struct region){symbol ? symbol->address : address,
+                                  next_known_start(binary, address), symbol, true};
+    }
+    region->end = MIN(region->end, address + binary_cursor(binary, address).left);
+    return region->end > address;
+}
+
+bool binary_frame_rule(struct binary *binary, u64 address, struct frame_rule *rule)
+{
+    AUTO_FREE Dwarf_Frame *frame = NULL;
+    Dwarf_Op *ops;
+    size_t count;
+
+    /* Ask our own table first: libdw would scan the whole section for what is not there. */
+    if (!description_of(binary, address) ||
+        dwarf_cfi_addrframe(unwind_table(binary)->cfi, address, &frame) ||
+        dwarf_frame_cfa(frame, &ops, &count) || count != 1 || ops->atom != DW_OP_bregx)
+        return false;
+    *rule = (struct frame_rule){(int)ops->number, (s64)ops->number2};
+    return true;
+}
+
+bool binary_has_frame_at(struct binary *binary, u64 address)
+{
+    struct frame_rule rule;
+
+    return binary_frame_rule(binary, address, &rule) &&
+           (rule.dwarf_register != DWARF_RSP || rule.offset != sizeof(u64));
+}
+
+void binary_landing_pads(struct binary *binary, u64 start, u64 **pads)
+{
+    const struct frame_description *description = description_of(binary, start);
+    struct cursor cursor;
+    u8 encoding;
+    u64 base, length;
+
+    if (!description || !description->exception_table)
+        return;
+    cursor = binary_cursor(binary, description->exception_table);
+    encoding = cursor_unsigned(&cursor, 1);
+    base = encoding == DW_EH_PE_omit ? description->start : read_encoded(&cursor, encoding);
+    if (cursor_unsigned(&cursor, 1) != DW_EH_PE_omit)
+        cursor_uleb128(&cursor); /* where the types are */
+    encoding = cursor_unsigned(&cursor, 1);
+    length = cursor_uleb128(&cursor);
+    cursor.left = MIN(cursor.left, length);
+    while (cursor.left) {
+        u64 pad;
+
+        read_encoded(&cursor, encoding); /* the calls that it covers: start and length */
+        read_encoded(&cursor, encoding);
+        pad = read_encoded(&cursor, encoding);
+        cursor_uleb128(&cursor); /* the action */
+        if (pad && !cursor.failed)
+            arrput(*pads, base + pad);
+    }
+}

@@ -1,0 +1,24 @@
+#include "user/base/memory.h"
+#include "user/base/text.h"
+#include "user/cli/commands.h"
+
+void say(const char *message)
+{
+    AUTO_FREE char *printable = text_printable(message);
+
+    fprintf(stderr, "fnbpf: %s\n", printable);
+}
+
+int main(int argc, char **argv)
+{
+    struct error error = {""};
+    struct options options;
+    int status;
+
+    options_parse(&options, argc, argv);
+    status = (options.command == COMMAND_LIST ? command_list : command_trace)(&options, &error);
+    if (error.message[0])
+        say(error.message);
+    options_destroy(&options);
+    return status;
+}

@@ -1,0 +1,219 @@
+#include "user/cli/options.h"
+
+#include "user/base/containers.h"
+#include "user/base/memory.h"
+#include "user/base/text.h"
+#include "user/cli/values.h"
+
+#include <argp.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <string.h>
+
+enum { OPTION_INTO = 256, OPTION_READS, OPTION_EVENTS, OPTION_FORMAT, OPTION_ALL };
+
+static const struct argp_option option_table[] = {
+    {.doc = "What to trace:", .group = 1},
+    {"pid", 'p', "PID", 0, "Attach to this process and its children", 1},
+    {"function", 'f', "FUNC", 0,
+     "The root: a name, a demangled C++ or Rust name, a glob, LIB:name, file.c:name or "
+     "LIB:0xOFFSET. May be repeated",
+     1},
+    {"depth", 'D', "DEPTH", 0, "Show only so many levels of calls; 0 is the root alone", 1},
+    {"leaf", 'N', "FUNC", 0, "Do not look inside FUNC. May be repeated", 1},
+    {"into", OPTION_INTO, "LIB", 0, "Follow calls into a C or C++ runtime library, such as libc", 1},
+    {"reads", OPTION_READS, "SOURCE", 0, "Where memory reads come from: auto, timer or off", 1},
+    {.doc = "When to stop (otherwise at Ctrl-C or the target's exit):", .group = 2},
+    {"duration", 'd', "TIME", 0, "After this long, such as 10s or 500ms; a bare number is seconds", 2},
+    {"count", 'n', "COUNT", 0, "After so many calls of the root", 2},
+    {.doc = "Output:", .group = 3},
+    {"events", OPTION_EVENTS, NULL, 0, "Print each event as it happens, in place of the summary", 3},
+    {"format", OPTION_FORMAT, "NAME", 0, "text or json; by default the extension of -o decides", 3},
+    {"output", 'o', "FILE", 0, "Write to FILE, not to standard output", 3},
+    {"all", OPTION_ALL, NULL, 0, "Show every row of the text report, not only the heaviest", 3},
+    {0},
+};
+
+static const char usage[] = "-p PID -f FUNC\n"
+                            "-f FUNC -- COMMAND [ARG...]\n"
+                            "list (-p PID | FILE) [PATTERN]";
+
+static const char about[] =
+    "Show what one function and everything it calls did in a live process: the call tree with "
+    "times, the memory it read and the locks it took.\v"
+    "Examples:\n"
+    "  sudo fnbpf -p $(pidof redis-server) -f processCommand -d 10s\n"
+    "  sudo fnbpf -f parse_file -- ./compiler input.c\n"
+    "  sudo fnbpf -p 4211 -f 'Server::handle' --events -n 1\n"
+    "  sudo fnbpf -p 4211 -f libz:deflate -o deflate.json\n"
+    "  fnbpf list ./server 'cache_*'";
+
+__attribute__((format(printf, 1, 2), noreturn)) static void bad_usage(const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    fprintf(stderr, "fnbpf: %s\n", text_printable(xvasprintf(format, arguments)));
+    va_end(arguments);
+    exit(EXIT_BAD_USAGE);
+}
+
+static u64 number_between(const char *text, u64 least, u64 most, const char *expectation)
+{
+    u64 number;
+
+    if (!parse_count(text, &number) || number < least || number > most)
+        bad_usage("%s, not '%s'", expectation, text);
+    return number;
+}
+
+static void add_pattern(struct pattern **patterns, const char *text, char option)
+{
+    arrput(*patterns, pattern_create(text));
+    if (!arrlast(*patterns).name[0])
+        bad_usage("-%c takes the name of a function, not '%s'", option, text);
+}
+
+static void parse_pid(struct options *options, const char *text)
+{
+    if (options->trace.pid)
+        bad_usage("-p takes one process; its children are followed too");
+    options->trace.pid = (pid_t)number_between(text, 1, INT_MAX, "-p takes the id of one process");
+}
+
+static void parse_reads(struct options *options, const char *source)
+{
+    if (!text_in_list(source, "auto timer off"))
+        bad_usage("--reads takes auto, timer or off, not '%s'", source);
+    options->trace.reads = strcmp(source, "off") != 0;
+}
+
+static enum format format_named(const char *name)
+{
+    if (!strcasecmp(name, "json") || !strcasecmp(name, "jsonl") || !strcasecmp(name, "ndjson"))
+        return FORMAT_JSON;
+    return strcasecmp(name, "text") && strcasecmp(name, "txt") ? FORMAT_UNSET : FORMAT_TEXT;
+}
+
+static void parse_argument(struct options *options, struct argp_state *state, char *argument)
+{
+    if (options->command == COMMAND_LIST) {
+        if (options->list_pattern)
+            bad_usage("list takes one pattern; put quotes around a glob such as 'cache_*'");
+        *(options->list_file ? &options->list_pattern : &options->list_file) = argument;
+    } else if (state->quoted && state->next > state->quoted) {
+        options->trace.command = state->argv + state->next - 1;
+        state->next = state->argc;
+    } else if (!state->arg_num && !strcmp(argument, "list")) {
+        options->command = COMMAND_LIST;
+    } else if (options->trace.pid && !argument[strspn(argument, "0123456789")]) {
+        parse_pid(options, argument);
+    } else {
+        bad_usage("unexpected '%s'; a command to launch goes last, after --", argument);
+    }
+}
+
+static void check_list(struct options *options)
+{
+    if (options->trace.pid && options->list_pattern)
+        bad_usage("list takes -p PID or a file, not both");
+    if (options->trace.pid)
+        options->list_pattern = TAKE(options->list_file);
+    else if (!options->list_file)
+        bad_usage("list what? Give a file or -p PID");
+}
+
+static void check_trace(struct options *options)
+{
+    const char *extension = options->output ? strrchr(text_base_name(options->output), '.') : NULL;
+
+    if (options->trace.pid && options->trace.command)
+        bad_usage("give -p PID or a command, not both");
+    if (!options->trace.pid && !options->trace.command)
+        bad_usage("trace what? Give -p PID, or a command after --; `fnbpf --help` has examples");
+    if (!options->trace.roots)
+        bad_usage("trace which function? Give -f FUNC; `fnbpf list` shows what there is");
+    if (options->format || !extension)
+        return;
+    options->format = format_named(extension + 1);
+    if (text_in_list(extension + 1, "fnb html svg folded pprof pb gz dot prom csv"))
+        bad_usage("fnbpf does not write %s files; use .txt or .json, or give --format", extension);
+}
+
+static error_t parse_option(int key, char *value, struct argp_state *state)
+{
+    struct options *options = state->input;
+    struct trace_options *trace = &options->trace;
+
+    switch (key) {
+    case 'p':
+        parse_pid(options, value);
+        break;
+    case 'f':
+    case 'N':
+        add_pattern(key == 'f' ? &trace->roots : &trace->leaves, value, (char)key);
+        break;
+    case 'D':
+        trace->max_depth = number_between(value, 0, INT_MAX, "-D takes a depth such as 2");
+        break;
+    case 'n':
+        trace->max_roots = number_between(value, 1, LONG_MAX, "-n takes a count such as 100");
+        break;
+    case 'd':
+        if (!parse_duration(value, &trace->duration_ns))
+            bad_usage("-d takes a time such as 10s or 500ms, not '%s'", value);
+        break;
+    case 'o':
+        options->output = strcmp(value, "-") ? value : NULL;
+        break;
+    case OPTION_INTO:
+        for (char *library; (library = strsep(&value, ","));)
+            arrput(trace->followed_libraries, library);
+        break;
+    case OPTION_READS:
+        parse_reads(options, value);
+        break;
+    case OPTION_EVENTS:
+        options->events = true;
+        break;
+    case OPTION_ALL:
+        options->every_row = true;
+        break;
+    case OPTION_FORMAT:
+        options->format = format_named(value);
+        if (!options->format)
+            bad_usage("--format takes text or json, not '%s'", value);
+        break;
+    case ARGP_KEY_ARG:
+        parse_argument(options, state, value);
+        break;
+    case ARGP_KEY_END:
+        (options->command == COMMAND_LIST ? check_list : check_trace)(options);
+        break;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+    return 0;
+}
+
+void options_parse(struct options *options, int argc, char **argv)
+{
+    static const struct argp parser = {
+        .options = option_table, .parser = parse_option, .args_doc = usage, .doc = about};
+
+    *options = (struct options){.trace = {.max_depth = UNLIMITED_DEPTH, .reads = true}};
+    argp_err_exit_status = EXIT_BAD_USAGE;
+    argv[0] = "fnbpf";
+    argp_parse(&parser, argc, argv, ARGP_IN_ORDER, NULL, options);
+}
+
+void options_destroy(struct options *options)
+{
+    each (pattern, options->trace.roots)
+        pattern_destroy(pattern);
+    each (pattern, options->trace.leaves)
+        pattern_destroy(pattern);
+    arrfree(options->trace.roots);
+    arrfree(options->trace.leaves);
+    arrfree(options->trace.followed_libraries);
+}

@@ -1,0 +1,18 @@
+/* Where the report goes. A file is opened at once, but keeps its contents until there is news. */
+#pragma once
+
+#include "user/base/error.h"
+
+#include <stdio.h>
+
+struct output {
+    FILE *file;
+    const char *path; /* NULL for standard output */
+    bool was_created, has_begun;
+};
+
+bool output_open(struct output *output, const char *path, struct error *error);
+void output_begin(struct output *output);
+/* Reports any write that failed. A reader that has gone away is no failure. */
+bool output_close(struct output *output, struct error *error);
+int output_columns(FILE *file);

@@ -1,0 +1,138 @@
+#include "user/base/containers.h"
+#include "user/base/memory.h"
+#include "user/base/text.h"
+#include "user/cli/commands.h"
+#include "user/cli/output.h"
+#include "user/report/report.h"
+
+#include <string.h>
+
+struct run {
+    const struct options *options;
+    struct output output;
+    struct profile *profile;
+    bool shows_status, status_is_drawn;
+};
+
+/* At the right edge, with the cursor put back, so that a launched command can go on printing. */
+static void draw_status(struct run *run, const char *text)
+{
+    int column = MAX(output_columns(stderr) - text_width(text), 1);
+
+    if (run->options->trace.command)
+        fprintf(stderr, "\0337\033[K\033[%dG%s\0338", column, text);
+    else
+        fprintf(stderr, "\r\033[K%s\r", text);
+    run->status_is_drawn = *text;
+}
+
+static void clear_status(struct run *run)
+{
+    if (run->status_is_drawn)
+        draw_status(run, "");
+}
+
+static void on_warning(void *context, const char *message)
+{
+    clear_status(context);
+    say(message);
+}
+
+static void on_start(void *context, const struct profile *profile)
+{
+    struct run *run = context;
+    AUTO_FREE char *message =
+        xasprintf("tracing %s%s in %s (%u); Ctrl-C stops", run->options->trace.roots[0].text,
+                  arrlen(run->options->trace.roots) > 1 ? " and more" : "", profile->target_name,
+                  profile->pid);
+
+    if (run->options->events)
+        output_begin(&run->output);
+    if (!profile->launched)
+        say(message);
+}
+
+static void on_progress(void *context, const struct trace_progress *progress)
+{
+    struct run *run = context;
+    AUTO_FREE char *status = xasprintf(
+        "%.1f s   %s calls   %s probes%s", (double)progress->elapsed_ns / 1e9,
+        text_count(progress->root_calls).text, text_count(progress->sites).text,
+        progress->lost_events ? "   losing events" : "");
+
+    if (run->shows_status)
+        draw_status(run, status);
+}
+
+static void explain_silence(const struct run *run)
+{
+    const struct profile *profile = run->profile;
+    AUTO_FREE char *message = NULL;
+
+    if (profile_call_count(profile))
+        return;
+    message = xasprintf("%s was never called in %s; %s, or trace its caller if it may be inlined",
+                        run->options->trace.roots[0].text, text_duration(profile->duration_ns).text,
+                        profile->launched ? "check that the command reaches it"
+                                          : "send it some work or trace for longer");
+    say(message);
+}
+
+static void write_report(struct run *run)
+{
+    const struct options *options = run->options;
+
+    output_begin(&run->output);
+    if (options->events) {
+        each (note, run->profile->notes)
+            say(*note);
+    } else if (options->format == FORMAT_JSON) {
+        report_json(run->output.file, run->profile);
+    } else if (profile_call_count(run->profile) || run->profile->notes || options->output) {
+        report_text(run->output.file, run->profile,
+                    (struct text_layout){output_columns(run->output.file), options->every_row});
+    }
+}
+
+int command_trace(const struct options *options, struct error *error)
+{
+    struct run run = {.options = options};
+    struct trace_observer observer = {
+        .started = on_start, .progress = on_progress, .warn = on_warning, .context = &run};
+    struct event_writer *writer = NULL;
+    struct session *session;
+    struct error write_error;
+    bool traced;
+    int status;
+
+    if (!output_open(&run.output, options->output, error))
+        return EXIT_FAILURE;
+    run.shows_status = isatty(STDERR_FILENO) && !(options->events && isatty(fileno(run.output.file)));
+    if (options->events) {
+        writer = event_writer_create(run.output.file, options->format == FORMAT_JSON);
+        observer.events = event_writer_sink(writer);
+    }
+    run.profile = profile_create();
+    session = session_create(&options->trace, &observer);
+    traced = session_run(session, run.profile, error);
+    clear_status(&run);
+    if (traced)
+        write_report(&run);
+    event_writer_destroy(writer);
+    if (!output_close(&run.output, &write_error) && traced) {
+        *error = write_error;
+        traced = false;
+    }
+    if (traced)
+        explain_silence(&run);
+    if (session_command_runs(session)) {
+        if (!traced)
+            say(error->message);
+        error->message[0] = '\0';
+        say("tracing has stopped; waiting for the command to end");
+    }
+    status = session_finish(session);
+    session_destroy(session);
+    profile_destroy(run.profile);
+    return traced ? status : EXIT_FAILURE;
+}

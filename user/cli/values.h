@@ -1,0 +1,9 @@
+/* Option values as people type them. Each returns false if the text is not one. */
+#pragma once
+
+#include "bpf/shared/types.h"
+
+/* 10, 1.5s, 250ms, 2 min, 1m30s */
+bool parse_duration(const char *text, u64 *ns);
+/* 1000, 1,000, 1_000, 10k, 2M */
+bool parse_count(const char *text, u64 *count);

@@ -1,0 +1,378 @@
+/*
+ * A point that is not cheap itself is announced from its *origins*: the places from which a
+ * straight run leads to it. An origin is a branch or push that gets a site, the function's entry
+ * (the caller's site goes on into it), or the return from a call (the callee's last site goes on
+ * past its return). A way in that has no usable origin gets a single-stepped site, as early as
+ * possible so that the other ways in stay cheap.
+ */
+#include "user/plan/cover.h"
+
+#include "user/base/containers.h"
+#include "user/base/memory.h"
+#include "user/plan/flow_analysis.h"
+#include "user/plan/needs.h"
+#include "user/plan/recipes.h"
+
+#define MAX_STRETCH_INSTRUCTIONS 48
+#define MAX_RIDE_INSTRUCTIONS 24
+#define MAX_CALLEE_LOOKAHEAD 5
+
+enum memo { MEMO_UNKNOWN, MEMO_NO, MEMO_YES };
+
+u32 place_site(struct function *function, s32 index)
+{
+    struct node *node = &function->flow->nodes[index];
+    struct module *module = function->module;
+    struct plan *plan = function_plan(function);
+    struct frame_place place;
+
+    if (!node->site)
+        node->site = hmget(module->site_at, node->instruction.address);
+    if (node->site)
+        return node->site;
+    node->site = plan_add_bare_site(plan, node_is_cheap(node) ? 0 : SITE_STEPPED);
+    if (!node->site)
+        return 0;
+    place = flow_frame_place(function->flow, index);
+    plan->tables.sites[node->site] = (struct site){
+        .address = node->instruction.address,
+        .module = module->id,
+        .frame_offset = place.known ? place.offset : 0,
+        .frame_register = place.known ? place.reg : R_SP,
+        .condition = node->instruction.condition,
+        .flags = plan->tables.sites[node->site].flags | (place.known ? 0 : SITE_ROUGH_FRAME) |
+                 (node->instruction.kind == INSTRUCTION_BRANCH ? SITE_BRANCH : 0) |
+                 (function_is_runtime(function) ? SITE_IN_RUNTIME : 0),
+    };
+    hmput(module->site_at, node->instruction.address, node->site);
+    arrput(module->sites, node->site);
+    return node->site;
+}
+
+static bool can_probe(const struct node *node)
+{
+    return node->instruction.flags & (INSTRUCTION_CHEAP | INSTRUCTION_STEPPABLE);
+}
+
+u32 point_wants(const struct function *function, const struct node *node)
+{
+    const struct point *point = &function_plan(function)->tables.points[node->point];
+
+    if (node->instruction.kind == INSTRUCTION_RETURN && point->kind != POINT_ESCAPE)
+        return function->needs & NEED_RESULT ? REGISTER_BIT(R_AX) : 0;
+    return REGISTER_BIT(R_SP) |
+           (point->callee || point->kind == POINT_ESCAPE ? 0 : REGISTER_BIT(R_TARGET));
+}
+
+static bool recipe_works(const struct function *function, s32 first, s32 point)
+{
+    AUTO_ARRFREE struct recipe_op *ops = NULL;
+    u32 wanted = point_wants(function, &function->flow->nodes[point]);
+
+    if (wanted)
+        flow_translate(function->flow, first, point, &ops);
+    return recipe_gives(ops, wanted);
+}
+
+static bool callers_run_entry_stretch(const struct function *function)
+{
+    return !function_is_runtime(function) && !(function->needs & NEED_STANDALONE);
+}
+
+static bool is_jump_to(const struct flow *flow, s32 vertex, s32 index)
+{
+    return vertex < arrlen(flow->nodes) && flow->nodes[vertex].jump == index;
+}
+
+/* Whether something that traps anyway leads straight to this cheap node, so it needs no site. */
+static bool rides_along(const struct function *function, s32 index, s32 point)
+{
+    const struct flow *flow = function->flow;
+
+    for (int length = 0; length < MAX_RIDE_INSTRUCTIONS; length++) {
+        const struct node *node = &flow->nodes[index], *previous;
+
+        if (node->flags & NODE_FOREIGN ||
+            (index == flow->entry && !callers_run_entry_stretch(function)))
+            return false;
+        each_neighbour (from, flow->predecessors, index) {
+            if (is_jump_to(flow, *from, index) && !flow->nodes[*from].site)
+                return false;
+        }
+        if (node->previous == NO_NODE)
+            return recipe_works(function, index, point);
+        previous = &flow->nodes[node->previous];
+        if (previous->instruction.kind == INSTRUCTION_BRANCH)
+            return previous->site && recipe_works(function, index, point);
+        if (!node_is_straight(previous))
+            return false;
+        index = node->previous;
+        if (previous->site)
+            return recipe_works(function, index, point);
+    }
+    return false;
+}
+
+static bool exit_is_cheap(struct function *function, int lookahead);
+
+struct covering {
+    struct function *function;
+    s32 point;
+    int lookahead; /* above 0: only asks whether it would be cheap, and changes nothing */
+};
+
+static bool can_continue_after(const struct covering *covering, const struct node *call)
+{
+    struct function *function = covering->function, *callee;
+
+    if (function_is_runtime(function) ||
+        hmget(function->module->unchained_calls, call->instruction.address))
+        return false;
+    callee = callee_of(function, call).function;
+    return !callee || exit_is_cheap(callee, covering->lookahead + 1);
+}
+
+static bool can_start_at_branch(const struct node *branch, const struct node *reached)
+{
+    /* A site in a loop is the last resort, for a way in where nothing can be stepped. */
+    return node_is_cheap(branch) &&
+           (branch->site || !(branch->flags & NODE_IN_LOOP) || !can_probe(reached));
+}
+
+/* Whether each way into the node has an origin, leaving aside a straight instruction before it. */
+static bool has_origins(const struct covering *covering, s32 index, int length)
+{
+    const struct flow *flow = covering->function->flow;
+    const struct node *node = &flow->nodes[index];
+
+    if (node->flags & NODE_FOREIGN ||
+        (index == flow->entry && !callers_run_entry_stretch(covering->function)))
+        return false;
+    each_neighbour (vertex, flow->predecessors, index) {
+        const struct node *from = &flow->nodes[*vertex];
+
+        if (node_is_straight(from)) {
+            if (length >= MAX_STRETCH_INSTRUCTIONS ||
+                !recipe_works(covering->function, *vertex, covering->point))
+                return false;
+        } else if (node_is_call(from) ? !can_continue_after(covering, from)
+                                      : !can_start_at_branch(from, node)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static void use_origins(const struct covering *covering, s32 index)
+{
+    struct function *function = covering->function;
+
+    each_neighbour (vertex, function->flow->predecessors, index) {
+        const struct node *from = &function->flow->nodes[*vertex];
+
+        if (node_is_call(from))
+            require_continuation(function, *vertex);
+        else if (!node_is_straight(from))
+            place_site(function, *vertex);
+    }
+}
+
+static void step_from(struct function *function, s32 index, s32 point)
+{
+    const struct node *nodes = function->flow->nodes;
+
+    while (index != point && !can_probe(&nodes[index]))
+        index = nodes[index].next;
+    if (can_probe(&nodes[index]))
+        place_site(function, index);
+    else
+        plan_note(function_plan(function), "%s: no safe place for a probe before +0x%lx",
+                  function->name, nodes[point].instruction.address - function->address);
+}
+
+/* Returns whether it took no new single-stepped site. */
+static bool cover_from_origins(const struct covering *covering)
+{
+    struct function *function = covering->function;
+    const struct node *nodes = function->flow->nodes;
+    s32 index = covering->point;
+
+    for (int length = 0; !nodes[index].site; length++) {
+        const struct node *node = &nodes[index];
+
+        if (node_is_cheap(node)) {
+            if (!covering->lookahead && (node->instruction.kind == INSTRUCTION_BRANCH ||
+                                         !rides_along(function, index, covering->point)))
+                place_site(function, index);
+            return true;
+        }
+        if (!has_origins(covering, index, length)) {
+            if (!covering->lookahead)
+                step_from(function, index, covering->point);
+            return false;
+        }
+        if (!covering->lookahead)
+            use_origins(covering, index);
+        if (node->previous == NO_NODE || !node_is_straight(&nodes[node->previous]))
+            break;
+        index = node->previous;
+    }
+    return true;
+}
+
+void cover_point(struct function *function, s32 node)
+{
+    cover_from_origins(&(struct covering){function, node, 0});
+}
+
+void cover_point_directly(struct function *function, s32 point)
+{
+    const struct node *nodes = function->flow->nodes;
+    s32 index = point;
+
+    while (!can_probe(&nodes[index]) && nodes[index].previous != NO_NODE &&
+           node_is_straight(&nodes[nodes[index].previous]))
+        index = nodes[index].previous;
+    step_from(function, index, point);
+}
+
+static bool exits_are_cheap(struct function *function, int lookahead)
+{
+    const struct flow *flow = function_flow(function);
+
+    each (node, flow->nodes) {
+        struct covering covering = {function, (s32)(node - flow->nodes), lookahead};
+        struct function *callee;
+
+        if (node->instruction.kind == INSTRUCTION_RETURN && !cover_from_origins(&covering))
+            return false;
+        callee = node->flags & NODE_LEAVES ? callee_of(function, node).function : NULL;
+        if (callee && !exit_is_cheap(callee, lookahead + 1))
+            return false;
+    }
+    return true;
+}
+
+static bool exit_is_cheap(struct function *function, int lookahead)
+{
+    if (function->lock_operation || (function->module && function->needs & NEED_EXIT))
+        return true;
+    /* Sites in the runtime would slow the rest of the program too. */
+    if (function_is_runtime(function) || function->is_dispatcher || lookahead > MAX_CALLEE_LOOKAHEAD)
+        return false;
+    if (function->cheap_exit == MEMO_UNKNOWN) {
+        function->cheap_exit = MEMO_NO; /* the answer for a recursive call */
+        function->cheap_exit = exits_are_cheap(function, lookahead) ? MEMO_YES : MEMO_NO;
+    }
+    return function->cheap_exit == MEMO_YES;
+}
+
+bool has_cheap_exit(struct function *function)
+{
+    return exit_is_cheap(function, 1);
+}
+
+static bool is_join(const struct flow *flow, s32 index)
+{
+    return flow->predecessors.first[index + 1] - flow->predecessors.first[index] > 1 ||
+           flow->nodes[index].flags & NODE_FOREIGN;
+}
+
+static bool changes_arguments(const struct flow *flow, s32 index)
+{
+    AUTO_ARRFREE struct recipe_op *ops = NULL;
+
+    flow_translate(flow, index, index, &ops);
+    return recipe_writes(ops, REGISTER_BIT(R_DI) | REGISTER_BIT(R_SI));
+}
+
+s32 entry_node(struct function *function)
+{
+    const struct flow *flow = function_flow(function);
+    s32 index = flow->entry, steppable = NO_NODE;
+
+    for (int length = 0; index != NO_NODE; length++) {
+        const struct node *node = &flow->nodes[index];
+
+        if (length && is_join(flow, index))
+            break;
+        if (node->site || node_is_cheap(node))
+            return index;
+        if (steppable == NO_NODE && can_probe(node))
+            steppable = index;
+        if ((steppable != NO_NODE && (!node_is_straight(node) || length > MAX_STRETCH_INSTRUCTIONS ||
+                                      (function->lock_operation && changes_arguments(flow, index)))) ||
+            node->instruction.kind != INSTRUCTION_PLAIN)
+            break;
+        index = node->next;
+    }
+    return steppable;
+}
+
+static bool may_end_slowly(struct function *function, int lookahead);
+
+/* Looks back from the exits, as far as the last call. */
+static bool has_slow_ending(struct function *function, int lookahead)
+{
+    const struct flow *flow = function->flow;
+    AUTO_FREE bool *seen = NEW_ARRAY(bool, flow->vertex_count);
+    AUTO_ARRFREE s32 *pending = NULL;
+
+    each (node, flow->nodes) {
+        if (node->instruction.kind == INSTRUCTION_RETURN || node->flags & NODE_LEAVES)
+            arrput(pending, (s32)(node - flow->nodes));
+    }
+    while (arrlen(pending)) {
+        s32 vertex = arrpop(pending);
+        const struct node *node = vertex < arrlen(flow->nodes) ? &flow->nodes[vertex] : NULL;
+
+        if (seen[vertex])
+            continue;
+        seen[vertex] = true;
+        if (node && (node_is_call(node) || node->flags & NODE_LEAVES) &&
+            may_end_slowly(callee_of(function, node).function, lookahead + 1))
+            return true;
+        if (node && node_is_slow(node) && !node->site)
+            return true;
+        if (node && (node_is_call(node) || node->site))
+            continue;
+        each_neighbour (from, flow->predecessors, vertex)
+            arrput(pending, *from);
+    }
+    return false;
+}
+
+static bool may_end_slowly(struct function *function, int lookahead)
+{
+    if (function && function->module && function->needs & NEED_EXIT)
+        return false;
+    if (!function || function_is_runtime(function) || function->is_dispatcher ||
+        !(function->placed & NEED_CALLS) || !function->flow || lookahead > MAX_CALLEE_LOOKAHEAD)
+        return true;
+    if (function->slow_exit == MEMO_UNKNOWN) {
+        function->slow_exit = MEMO_YES; /* the answer for a recursive call */
+        function->slow_exit = has_slow_ending(function, lookahead) ? MEMO_YES : MEMO_NO;
+    }
+    return function->slow_exit == MEMO_YES;
+}
+
+void place_closing_sites(struct function *function)
+{
+    struct flow *flow = function->flow;
+
+    flow_mark_slow_ahead(flow);
+    each (call, flow->nodes) {
+        s32 index = call->next;
+
+        if (!node_is_call(call) || !call->point || index == NO_NODE ||
+            !(flow->nodes[index].flags & NODE_SLOW_AHEAD))
+            continue;
+        while (index != NO_NODE && node_is_straight(&flow->nodes[index]) &&
+               !node_is_cheap(&flow->nodes[index]) && !node_is_slow(&flow->nodes[index]))
+            index = flow->nodes[index].next;
+        if (index != NO_NODE && node_is_cheap(&flow->nodes[index]) &&
+            !node_is_slow(&flow->nodes[index]) &&
+            may_end_slowly(callee_of(function, call).function, 0))
+            place_site(function, index);
+    }
+}

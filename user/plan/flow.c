@@ -1,0 +1,288 @@
+#include "user/plan/flow.h"
+
+#include "user/base/containers.h"
+#include "user/base/memory.h"
+#include "user/plan/flow_walk.h"
+#include "user/plan/linkage.h"
+#include "user/plan/runtime.h"
+
+#define LONG_RUN_INSTRUCTIONS 128
+#define MAX_PARTS 64
+
+struct edge {
+    s32 from, to;
+};
+
+ptrdiff_t flow_part_of(const struct flow *flow, u64 address)
+{
+    each (part, flow->parts) {
+        if (address >= part->start && address < part->end)
+            return part - flow->parts;
+    }
+    return -1;
+}
+
+bool flow_owns(const struct flow *flow, u64 address)
+{
+    return flow_part_of(flow, address) >= 0;
+}
+
+s32 flow_node_at(const struct flow *flow, u64 address)
+{
+    ptrdiff_t index = arrfloor(flow->nodes, address);
+
+    return index >= 0 && flow->nodes[index].instruction.address == address ? (s32)index : NO_NODE;
+}
+
+void flow_translate(const struct flow *flow, s32 first, s32 last, struct recipe_op **ops)
+{
+    for (s32 at = first; at != NO_NODE; at = at == last ? NO_NODE : flow->nodes[at].next)
+        x86_translate(binary_cursor(flow->binary, flow->nodes[at].instruction.address), ops);
+}
+
+void walk_add_foreign(struct walk *walk, u64 address)
+{
+    arrput(walk->pending, address);
+    arrput(walk->foreign, address);
+}
+
+void walk_adopt(struct walk *walk, struct region region)
+{
+    AUTO_ARRFREE u64 *pads = NULL;
+
+    if (arrlen(walk->flow->parts) >= MAX_PARTS)
+        return;
+    arrput(walk->flow->parts, region);
+    arrput(walk->marks, ((struct part_marks){.visited = NEW_ARRAY(bool, region.end - region.start)}));
+    binary_landing_pads(walk->flow->binary, region.start, &pads);
+    each (pad, pads)
+        walk_add_foreign(walk, *pad);
+}
+
+/* For a jump out of the known parts: does it stay in the function, or is it a tail call? */
+static bool continues_elsewhere(struct binary *binary, const struct instruction *jump,
+                                struct region *region)
+{
+    if (binary_in_plt(binary, jump->target) || !binary_region(binary, jump->target, region))
+        return false;
+    if (region->start != jump->target || binary_has_frame_at(binary, jump->address))
+        return true;
+    if (region->symbol)
+        return symbol_is_cold_part(region->symbol);
+    return jump->kind == INSTRUCTION_BRANCH;
+}
+
+static bool never_returns(struct binary *binary, const struct instruction *call)
+{
+    const struct relocation *slot = linkage_slot(binary, call);
+    const struct symbol *symbol = slot || call->kind != INSTRUCTION_CALL
+                                      ? NULL
+                                      : symbol_starting_at(binary_functions(binary), call->target);
+    const char *name = slot ? slot->name : symbol && !symbol->is_local ? symbol->name : NULL;
+
+    return name && runtime_never_returns(name);
+}
+
+/* Queues the node's jump target, and returns whether the next instruction can follow it. */
+static bool follow(struct walk *walk, struct node *node)
+{
+    struct instruction *instruction = &node->instruction;
+    struct flow *flow = walk->flow;
+    const struct region *own = flow->parts;
+    struct region region;
+
+    /* Assembly calls a label to learn its address. What follows that call may well be data. */
+    if (instruction->kind == INSTRUCTION_CALL && own->symbol && !own->is_guess &&
+        instruction->target > own->start && instruction->target < own->end &&
+        instruction->target != walk->entry) {
+        instruction->kind = INSTRUCTION_JUMP;
+        instruction->flags = 0;
+    }
+    if (node_is_call(node))
+        return !never_returns(flow->binary, instruction);
+    if (instruction->kind == INSTRUCTION_JUMP || instruction->kind == INSTRUCTION_BRANCH) {
+        if (!flow_owns(flow, instruction->target) &&
+            continues_elsewhere(flow->binary, instruction, &region))
+            walk_adopt(walk, region);
+        if (flow_owns(flow, instruction->target))
+            arrput(walk->pending, instruction->target);
+        else
+            node->flags |= NODE_LEAVES;
+    }
+    return instruction->kind == INSTRUCTION_PLAIN || instruction->kind == INSTRUCTION_BRANCH;
+}
+
+static void walk_from(struct walk *walk, u64 address)
+{
+    struct flow *flow = walk->flow;
+    bool surely_reached = true;
+
+    for (;;) {
+        struct node node = {.next = NO_NODE, .previous = NO_NODE, .jump = NO_NODE};
+        struct region region;
+        ptrdiff_t part;
+        bool *visited, falls_through;
+
+        /* Assembly may run on into the next function; compiled code only seems to, after a call. */
+        if (!flow_owns(flow, address) && surely_reached &&
+            binary_region(flow->binary, address, &region) && (region.symbol || !region.is_guess))
+            walk_adopt(walk, region);
+        part = flow_part_of(flow, address);
+        visited = part >= 0 ? &walk->marks[part].visited[address - flow->parts[part].start] : NULL;
+        if (!visited || *visited ||
+            !x86_decode(binary_cursor(flow->binary, address), &node.instruction))
+            return;
+        *visited = true;
+        falls_through = follow(walk, &node);
+        node.next = falls_through ? 0 : NO_NODE; /* a real index once the nodes are sorted */
+        arrput(flow->nodes, node);
+        if (!falls_through)
+            return;
+        if (!(node.instruction.flags & INSTRUCTION_PADDING))
+            surely_reached = !node_is_call(&node);
+        address += node.instruction.length;
+    }
+}
+
+static void link_node(struct flow *flow, s32 index)
+{
+    struct node *node = &flow->nodes[index];
+    struct instruction *instruction = &node->instruction;
+    u64 end = instruction->address + instruction->length;
+    s32 after = index + 1;
+
+    /* A probe on either of two overlapping instructions could change the other. */
+    for (; after < arrlen(flow->nodes) && flow->nodes[after].instruction.address < end; after++)
+        flow->nodes[after].instruction.flags = instruction->flags = INSTRUCTION_SLOW;
+    if (node->next != NO_NODE && after < arrlen(flow->nodes) &&
+        flow->nodes[after].instruction.address == end) {
+        node->next = after;
+        flow->nodes[after].previous = index;
+    } else {
+        node->next = NO_NODE;
+    }
+    if ((instruction->kind == INSTRUCTION_JUMP || instruction->kind == INSTRUCTION_BRANCH) &&
+        !(node->flags & NODE_LEAVES))
+        node->jump = flow_node_at(flow, instruction->target);
+}
+
+static struct adjacency adjacency_from(const struct edge *edges, s32 vertex_count, bool reversed)
+{
+    struct adjacency adjacency = {NEW_ARRAY(s32, vertex_count + 2), NEW_ARRAY(s32, arrlen(edges))};
+
+    each (edge, edges)
+        adjacency.first[(reversed ? edge->to : edge->from) + 2]++;
+    for (s32 vertex = 0; vertex < vertex_count; vertex++)
+        adjacency.first[vertex + 2] += adjacency.first[vertex + 1];
+    each (edge, edges)
+        adjacency.list[adjacency.first[(reversed ? edge->to : edge->from) + 1]++] =
+            reversed ? edge->from : edge->to;
+    return adjacency;
+}
+
+static void add_edge(struct edge **edges, s32 from, s32 to)
+{
+    if (to != NO_NODE)
+        arrput(*edges, ((struct edge){from, to}));
+}
+
+static void connect(struct walk *walk)
+{
+    AUTO_ARRFREE struct edge *edges = NULL;
+    struct flow *flow = walk->flow;
+    s32 count = (s32)arrlen(flow->nodes);
+
+    for (s32 index = 0; index < count; index++) {
+        AUTO_ARRFREE s32 *tables = NULL;
+        struct node *node = &flow->nodes[index];
+
+        link_node(flow, index);
+        add_edge(&edges, index, node->next);
+        add_edge(&edges, index, node->jump);
+        if (node->instruction.kind != INSTRUCTION_INDIRECT_JUMP)
+            continue;
+        tables_of_jump(walk, index, &tables);
+        each (table, tables)
+            add_edge(&edges, index, count + *table);
+        if (!tables)
+            node->flags |= NODE_LEAVES;
+    }
+    each (table, walk->tables) {
+        each (target, table->targets)
+            add_edge(&edges, count + (s32)(table - walk->tables), flow_node_at(flow, *target));
+    }
+    flow->vertex_count = count + (s32)arrlen(walk->tables);
+    flow->successors = adjacency_from(edges, flow->vertex_count, false);
+    flow->predecessors = adjacency_from(edges, flow->vertex_count, true);
+}
+
+static void mark_nodes(struct walk *walk)
+{
+    struct flow *flow = walk->flow;
+    int run = 0;
+
+    each (address, walk->foreign) {
+        s32 index = flow_node_at(flow, *address);
+
+        if (index != NO_NODE)
+            flow->nodes[index].flags |= NODE_FOREIGN;
+    }
+    each (node, flow->nodes) {
+        run = node_is_call(node) || node->previous == NO_NODE ? 0 : run + 1;
+        if (run >= LONG_RUN_INSTRUCTIONS)
+            node->flags |= NODE_LONG_RUN;
+    }
+}
+
+static void walk_destroy(struct walk *walk)
+{
+    each (marks, walk->marks) {
+        free(marks->visited);
+        free(marks->boundary);
+    }
+    each (table, walk->tables)
+        arrfree(table->targets);
+    arrfree(walk->marks);
+    arrfree(walk->pending);
+    arrfree(walk->foreign);
+    arrfree(walk->tables);
+    hmfree(walk->examined);
+}
+
+struct flow *flow_create(struct binary *binary, u64 entry, const u64 *labels)
+{
+    struct flow *flow = NEW(struct flow);
+    struct walk walk = {.flow = flow, .entry = entry};
+    struct region region;
+
+    flow->binary = binary;
+    if (binary_region(binary, entry, &region))
+        walk_adopt(&walk, region);
+    each (label, labels)
+        walk_add_foreign(&walk, *label);
+    arrput(walk.pending, entry);
+    do {
+        while (arrlen(walk.pending))
+            walk_from(&walk, arrpop(walk.pending));
+    } while (find_jump_tables(&walk));
+    arrsort(flow->nodes, compare_keys);
+    flow->entry = flow_node_at(flow, entry);
+    connect(&walk);
+    mark_nodes(&walk);
+    walk_destroy(&walk);
+    return flow;
+}
+
+void flow_destroy(struct flow *flow)
+{
+    if (!flow)
+        return;
+    arrfree(flow->parts);
+    arrfree(flow->nodes);
+    free(flow->successors.first);
+    free(flow->successors.list);
+    free(flow->predecessors.first);
+    free(flow->predecessors.list);
+    free(flow->tracked_frames);
+    free(flow);
+}

@@ -1,0 +1,261 @@
+#include "user/plan/functions.h"
+
+#include "user/base/containers.h"
+#include "user/base/memory.h"
+#include "user/binary/lines.h"
+#include "user/binary/names.h"
+#include "user/plan/flow_analysis.h"
+#include "user/plan/linkage.h"
+#include "user/plan/runtime.h"
+
+/* Keeps an IFUNC apart from its resolver, which has the same address. */
+#define IFUNC_KEY(address) ((address) | 1UL << 63)
+
+static bool is_leaf(const struct plan *plan, struct module *module, const struct symbol *symbol)
+{
+    each (pattern, plan->settings.leaves) {
+        if (module && pattern->is_offset) {
+            AUTO_ARRFREE struct match *found = pattern_find(pattern, module->binary);
+
+            if (found && found->address == symbol->address)
+                return true;
+        } else if (module && pattern_matches(pattern, module->binary, symbol)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static struct function *register_function(struct plan *plan, struct location location,
+                                          const char *name, bool runtime)
+{
+    struct function *function = NEW(struct function);
+    struct module *module = location.module;
+    struct symbol symbol = {.address = location.address, .name = name ?: ""};
+
+    *function = (struct function){
+        .id = arrlen(plan->functions),
+        .module = module,
+        .address = location.address,
+        .name = name ? name_for_display(name)
+                     : xasprintf("%s+0x%lx", module->binary->name, location.address),
+        .flags = FUNCTION_SLOW_START,
+        .depth = ~0U,
+    };
+    if (runtime)
+        function->flags |= FUNCTION_RUNTIME;
+    if (is_leaf(plan, module, &symbol))
+        function->flags |= FUNCTION_LEAF;
+    if (name && module && (module->is_runtime || module->binary->is_static))
+        function->lock_operation = runtime_lock_operation(name);
+    arrput(plan->functions, function);
+    if (function->id >= MAX_FUNCTIONS)
+        plan->overflow = "functions";
+    return function;
+}
+
+void function_destroy(struct function *function)
+{
+    if (!function)
+        return;
+    flow_destroy(function->flow);
+    arrfree(function->labels);
+    arrfree(function->candidates);
+    free(function->name);
+    free(function);
+}
+
+/* Whether a program could call it by name: only those are known to run callbacks or not. */
+static bool is_runtime_entry_point(struct module *module, const struct symbol *symbol)
+{
+    const struct symbol *functions = binary_functions(module->binary);
+
+    if (module->is_runtime)
+        return symbol && symbol->is_exported;
+    for (; symbol; symbol = symbol_next_alias(functions, symbol)) {
+        if ((!symbol->is_local || symbol->is_ifunc || symbol->name[0] == '_') &&
+            runtime_owns_name(symbol->name, module->binary->is_static))
+            return true;
+    }
+    return false;
+}
+
+static bool belongs_to_runtime(struct location location, bool is_entry_point,
+                               const struct function *caller)
+{
+    struct module *module = location.module;
+    struct source_line line;
+
+    if (module->is_followed || module->is_runtime)
+        return !module->is_followed;
+    /* Debug information marks a program's own function that merely shares a name with libc's. */
+    return (is_entry_point || (caller && caller->module == module && function_is_runtime(caller))) &&
+           !binary_source_line(module->binary, location.address, &line);
+}
+
+static struct function *create_at(struct location location, const char *name,
+                                  const struct function *caller)
+{
+    struct module *module = location.module;
+    const struct symbol *symbol =
+        symbol_starting_at(binary_functions(module->binary), location.address);
+    bool is_entry_point = is_runtime_entry_point(module, symbol);
+    const char *best_name = name ?: symbol ? symbol->name : NULL;
+    struct function *function =
+        register_function(module->program->plan, location, best_name,
+                          belongs_to_runtime(location, is_entry_point || name, caller));
+
+    if (function_is_runtime(function) &&
+        (!(is_entry_point || name) ||
+         runtime_calls_back(best_name, module->program->streams_are_extended)))
+        function->flags |= FUNCTION_CALLS_BACK;
+    return function;
+}
+
+struct function *function_at(struct location location, const char *name,
+                             const struct function *caller)
+{
+    struct module *module = location.module;
+    u32 id = hmget(module->function_at, location.address);
+
+    if (!id) {
+        id = create_at(location, module->is_runtime ? name : NULL, caller)->id;
+        hmput(module->function_at, location.address, id);
+    }
+    return module->program->plan->functions[id];
+}
+
+struct function *function_outside_files(struct plan *plan, const char *name)
+{
+    struct function *function = register_function(plan, (struct location){0}, name, true);
+
+    function->is_dispatcher = true;
+    return function;
+}
+
+/* The implementations are the functions whose addresses the resolver mentions. */
+static struct function *ifunc_at(struct module *module, u64 resolver)
+{
+    u32 id = hmget(module->function_at, IFUNC_KEY(resolver));
+    struct function *ifunc;
+    struct flow *flow;
+
+    if (id)
+        return module->program->plan->functions[id];
+    ifunc = create_at((struct location){module, resolver}, NULL, NULL);
+    ifunc->is_dispatcher = true;
+    hmput(module->function_at, IFUNC_KEY(resolver), ifunc->id);
+    flow = flow_create(module->binary, resolver, NULL);
+    each (node, flow->nodes) {
+        u64 address = node->instruction.target;
+        struct region region;
+
+        if (node->instruction.kind == INSTRUCTION_PLAIN &&
+            binary_region(module->binary, address, &region) && region.start == address &&
+            (region.symbol || !region.is_guess))
+            arrput(ifunc->candidates, function_at((struct location){module, address},
+                                                  function_is_runtime(ifunc) ? ifunc->name : NULL,
+                                                  ifunc));
+    }
+    flow_destroy(flow);
+    return ifunc;
+}
+
+struct function *function_of_symbol(struct module *module, const struct symbol *symbol)
+{
+    if (symbol->is_ifunc)
+        return ifunc_at(module, symbol->address);
+    return function_at((struct location){module, symbol->address}, NULL, NULL);
+}
+
+/* Without the loader's answer, any definition of the name may be the one that runs. */
+static struct function *function_for_import(struct module *importer, const char *name)
+{
+    AUTO_ARRFREE struct function **candidates = NULL;
+    struct function *dispatcher, *likeliest = NULL;
+
+    each (module, importer->program->modules) {
+        each (symbol, binary_exports((*module)->binary, name)) {
+            struct function *candidate = function_of_symbol(*module, *symbol);
+
+            if (!candidates || arrlast(candidates) != candidate)
+                arrput(candidates, candidate);
+            if (!likeliest || (function_is_runtime(likeliest) && !function_is_runtime(candidate)))
+                likeliest = candidate;
+        }
+    }
+    if (!likeliest)
+        return function_outside_files(importer->program->plan, name);
+    if (arrlen(candidates) == 1)
+        return likeliest;
+    dispatcher = register_function(importer->program->plan,
+                                   (struct location){likeliest->module, likeliest->address}, name,
+                                   function_is_runtime(likeliest));
+    dispatcher->flags |= likeliest->flags & FUNCTION_CALLS_BACK;
+    dispatcher->is_dispatcher = true;
+    dispatcher->candidates = TAKE(candidates);
+    return dispatcher;
+}
+
+static struct function *resolve_slot(struct module *module, const struct relocation *slot)
+{
+    const struct plan_settings *settings = &module->program->plan->settings;
+    struct location target;
+
+    if (slot->kind == RELOCATION_IFUNC)
+        return ifunc_at(module, slot->value);
+    if (settings->read_slot(settings->context, module, slot->address, &target) &&
+        !binary_in_plt(target.module->binary, target.address))
+        return function_at(target, slot->name, NULL);
+    return function_for_import(module, slot->name);
+}
+
+struct function *function_in_slot(struct module *module, const struct relocation *slot)
+{
+    u32 id = hmget(module->function_in_slot, slot->address);
+
+    if (!id) {
+        id = resolve_slot(module, slot)->id;
+        hmput(module->function_in_slot, slot->address, id);
+    }
+    return module->program->plan->functions[id];
+}
+
+struct callee callee_of(struct function *function, const struct node *node)
+{
+    const struct instruction *instruction = &node->instruction;
+    struct module *module = function->module;
+    const struct relocation *slot = linkage_slot(module->binary, instruction);
+
+    if (slot)
+        return (struct callee){function_in_slot(module, slot), slot->name};
+    if (instruction->kind == INSTRUCTION_INDIRECT_CALL ||
+        instruction->kind == INSTRUCTION_INDIRECT_JUMP)
+        return (struct callee){0};
+    return (struct callee){
+        function_at((struct location){module, instruction->target}, NULL, function), NULL};
+}
+
+struct flow *function_flow(struct function *function)
+{
+    if (!function->flow) {
+        function->flow = flow_create(function->module->binary, function->address, function->labels);
+        flow_mark_loops(function->flow,
+                        function_is_runtime(function) ? INDIRECT_CALLS_TRACED : ALL_CALLS_TRACED);
+    }
+    return function->flow;
+}
+
+void function_add_label(struct function *function, u64 label)
+{
+    struct module *module = function->module;
+
+    arrput(function->labels, label);
+    flow_destroy(function->flow);
+    function->flow = NULL;
+    function_flow(function);
+    each (node, function->flow->nodes) {
+        node->site = hmget(module->site_at, node->instruction.address);
+        node->point = hmget(module->point_at, node->instruction.address);
+    }
+}

@@ -1,0 +1,235 @@
+#include "user/plan/needs.h"
+
+#include "user/base/containers.h"
+#include "user/base/memory.h"
+#include "user/plan/cover.h"
+#include "user/plan/flow_analysis.h"
+#include "user/plan/recipes.h"
+
+#include <stdarg.h>
+#include <string.h>
+
+/* Past this many new sites, callees are left until the target really calls them. */
+#define MAX_SITES_AHEAD_OF_NEED 20000
+#define STACK_SWITCH_INSTRUCTIONS 8
+#define MAX_ESCAPE_DEPTH 2
+
+void plan_note(struct plan *plan, const char *format, ...)
+{
+    AUTO_FREE char *note = NULL;
+    va_list arguments;
+
+    va_start(arguments, format);
+    note = xvasprintf(format, arguments);
+    va_end(arguments);
+    each (earlier, plan->notes) {
+        if (!strcmp(*earlier, note))
+            return;
+    }
+    arrput(plan->notes, TAKE(note));
+}
+
+static void enqueue(struct plan *plan, struct function *function)
+{
+    if (!function->is_queued)
+        arrput(plan->queue, function);
+    function->is_queued = true;
+}
+
+void mark_changed(struct function *function)
+{
+    enqueue(function_plan(function), function);
+}
+
+void require(struct function *function, u8 needs, u32 depth)
+{
+    if (function->lock_operation)
+        needs |= NEED_EXIT | NEED_RESULT;
+    if (function->flags & FUNCTION_LEAF)
+        needs &= ~NEED_CALLS;
+    if (!function->module || !(needs & ~function->needs))
+        return;
+    function->needs |= needs;
+    function->depth = MIN(function->depth, depth);
+    mark_changed(function);
+}
+
+static void add_point(struct function *function, s32 index, enum point_kind kind)
+{
+    struct node *node = &function->flow->nodes[index];
+    struct module *module = function->module;
+    struct plan *plan = function_plan(function);
+    u64 address = node->instruction.address;
+    struct callee callee = {0};
+
+    if (!node->point)
+        node->point = hmget(module->point_at, address);
+    if (node->point)
+        return;
+    if (arrlen(plan->points) >= MAX_POINTS) {
+        plan->overflow = "calls";
+        return;
+    }
+    if (kind == POINT_CALL || kind == POINT_JUMP)
+        callee = callee_of(function, node);
+    node->point = arrlen(plan->points);
+    arrput(plan->points, ((struct point_origin){{module, address}, callee.name}));
+    hmput(module->point_at, address, node->point);
+    plan->tables.points[node->point] = (struct point){
+        .return_address = address + node->instruction.length,
+        .callee = callee.function ? callee.function->id : 0,
+        .function = function->id,
+        .kind = kind,
+        .flags = function_is_runtime(function) ? POINT_IN_RUNTIME : 0,
+    };
+}
+
+void require_continuation(struct function *function, s32 call)
+{
+    struct function *callee = callee_of(function, &function->flow->nodes[call]).function;
+
+    if (!function->flow->nodes[call].point) {
+        add_point(function, call, POINT_CALL);
+        cover_point(function, call);
+    }
+    if (callee)
+        require(callee, NEED_EXIT, function->depth + 1);
+}
+
+static bool switches_stack(const struct flow *flow, s32 last)
+{
+    AUTO_ARRFREE struct recipe_op *ops = NULL;
+    s32 first = last;
+
+    for (int i = 0; i < STACK_SWITCH_INSTRUCTIONS && flow->nodes[first].previous != NO_NODE &&
+                    node_is_straight(&flow->nodes[flow->nodes[first].previous]);
+         i++)
+        first = flow->nodes[first].previous;
+    flow_translate(flow, first, last, &ops);
+    return recipe_switches_stack(ops);
+}
+
+static bool is_escape(const struct function *function, s32 index)
+{
+    u8 kind = function->flow->nodes[index].instruction.kind;
+
+    return (kind == INSTRUCTION_INDIRECT_JUMP ||
+            (kind == INSTRUCTION_RETURN && function->needs & NEED_ESCAPES)) &&
+           switches_stack(function->flow, index);
+}
+
+static bool shows_calls(const struct function *function)
+{
+    return function->needs & NEED_CALLS &&
+           (!function_is_runtime(function) || function->flags & FUNCTION_CALLS_BACK);
+}
+
+/* For a call, or a jump that leaves the function. */
+static void plan_departure(struct function *function, s32 index, bool ahead_of_need)
+{
+    const struct node *node = &function->flow->nodes[index];
+    bool is_tail = !node_is_call(node), passes_exit = is_tail && function->needs & NEED_EXIT;
+    bool seeks_escapes = function->needs & NEED_ESCAPES && function->depth < MAX_ESCAPE_DEPTH;
+    u8 needs = passes_exit ? function->needs & (NEED_EXIT | NEED_RESULT) : 0;
+    struct function *callee;
+    bool hidden;
+
+    if (!shows_calls(function) && !passes_exit && !seeks_escapes)
+        return;
+    callee = callee_of(function, node).function;
+    hidden = callee && function_is_runtime(function) && function_is_runtime(callee);
+    if (!hidden && (shows_calls(function) || passes_exit))
+        add_point(function, index, is_tail ? POINT_JUMP : POINT_CALL);
+    if (!callee || (hidden && !passes_exit && callee->lock_operation))
+        return;
+    if (seeks_escapes && callee->module == function->module)
+        needs |= NEED_ESCAPES;
+    if (shows_calls(function) &&
+        (hidden ? callee->flags & FUNCTION_CALLS_BACK
+                : ahead_of_need && function->depth + 1 < function_plan(function)->settings.max_depth))
+        needs |= NEED_CALLS;
+    require(callee, needs, function->depth + (!hidden || seeks_escapes));
+}
+
+static void add_points(struct function *function, bool ahead_of_need)
+{
+    const struct flow *flow = function->flow;
+
+    for (s32 index = 0; index < arrlen(flow->nodes); index++) {
+        const struct node *node = &flow->nodes[index];
+
+        if (is_escape(function, index))
+            add_point(function, index, POINT_ESCAPE);
+        else if (node_is_call(node) || node->flags & NODE_LEAVES)
+            plan_departure(function, index, ahead_of_need);
+        else if (node->instruction.kind == INSTRUCTION_RETURN && function->needs & NEED_EXIT)
+            add_point(function, index, POINT_RETURN);
+        else if (node->jump == flow->entry && function->needs & NEED_ENTRY)
+            add_point(function, index, POINT_LOOP);
+    }
+}
+
+static void place_entry_site(struct function *function)
+{
+    s32 index = entry_node(function);
+
+    if (index != NO_NODE)
+        place_site(function, index);
+    else
+        plan_note(function_plan(function), "%s: no safe place for a probe at its entry",
+                  function->name);
+}
+
+static void place_sites(struct function *function, bool ahead_of_need)
+{
+    struct flow *flow = function_flow(function);
+
+    if (flow->entry == NO_NODE)
+        return;
+    if (!function_is_runtime(function) &&
+        (!shows_calls(function) || (function->placed && !(function->placed & NEED_CALLS))))
+        flow_mark_loops(flow, shows_calls(function) ? ALL_CALLS_TRACED : NO_CALLS_TRACED);
+    add_points(function, ahead_of_need);
+    if (function->needs & NEED_ENTRY)
+        place_entry_site(function);
+    /* The cheap ones last: they may ride along with a site that another point needs. */
+    for (int cheap = 0; cheap <= 1; cheap++) {
+        each (node, flow->nodes) {
+            if (node->point && node_is_cheap(node) == cheap)
+                cover_point(function, (s32)(node - flow->nodes));
+        }
+    }
+}
+
+static void meet_needs(struct function *function, bool ahead_of_need)
+{
+    u8 needs = function->needs;
+
+    each (candidate, function->candidates)
+        require(*candidate, needs | NEED_STANDALONE, function->depth);
+    if (!function->is_dispatcher &&
+        (shows_calls(function) || needs & ~(NEED_CALLS | NEED_STANDALONE)))
+        place_sites(function, ahead_of_need);
+    function->placed = needs;
+}
+
+bool plan_place(struct plan *plan, struct error *error)
+{
+    u32 first_site = plan->site_count;
+
+    for (ptrdiff_t i = 0; i < arrlen(plan->queue) && !plan->overflow; i++) {
+        struct function *function = plan->queue[i];
+
+        function->is_queued = false;
+        if (!function->is_changed)
+            arrput(plan->changed, function);
+        function->is_changed = true;
+        meet_needs(function, plan->site_count - first_site < MAX_SITES_AHEAD_OF_NEED);
+    }
+    arrclear(plan->queue);
+    each (function, plan->changed) {
+        if ((*function)->flow && shows_calls(*function) && !function_is_runtime(*function))
+            place_closing_sites(*function);
+    }
+    return plan_fits(plan, error);
+}

@@ -1,0 +1,13 @@
+/* Turns what is asked of a function into its points, and passes needs on to its callees. */
+#pragma once
+
+#include "user/plan/functions.h"
+
+void require(struct function *function, u8 needs, u32 depth);
+/* The call's return must be announced, for the sake of what follows it. */
+void require_continuation(struct function *function, s32 call);
+/* Has the function's sites chosen and published again. */
+void mark_changed(struct function *function);
+
+__attribute__((format(printf, 2, 3))) void plan_note(struct plan *plan, const char *format, ...);
+bool plan_fits(const struct plan *plan, struct error *error);

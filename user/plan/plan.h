@@ -1,0 +1,116 @@
+/*
+ * The planner: code in, sites and recipes out. It touches no process and no kernel.
+ *
+ * The plan grows as the target shows where its indirect calls go. Each change has three steps:
+ * ask for something, plan_place() to choose new sites, and, once those are attached,
+ * plan_publish() to make BPF use them.
+ */
+#pragma once
+
+#include "bpf/shared/recipe.h"
+#include "bpf/shared/tables.h"
+#include "user/binary/pattern.h"
+
+struct id_by_address {
+    u64 key;
+    u32 value;
+};
+
+struct function {
+    u32 id;
+    struct module *module; /* NULL for code that is in no file */
+    u64 address;
+    char *name;
+    u8 flags, lock_operation;
+    u8 needs, placed; /* what is asked of it, and what its sites are chosen for */
+    u32 depth;        /* the fewest calls from a root */
+    struct flow *flow;
+    u64 *labels;
+    /* For an IFUNC, or a name that several libraries define: one of these runs in its place. */
+    struct function **candidates;
+    bool is_dispatcher;
+    bool is_queued, is_changed, has_entry_site;
+    u8 cheap_exit, slow_exit; /* remembered answers */
+};
+
+/* A file as one program uses it. Forked processes share their parent's modules. */
+struct module {
+    u32 id;
+    struct program *program;
+    struct binary *binary;
+    bool is_runtime;
+    bool is_followed; /* even where it holds the runtime */
+    u32 *sites;       /* in the order they were placed */
+    struct id_by_address *site_at, *point_at, *function_at, *function_in_slot;
+    struct id_by_address *unchained_calls; /* their continuations have been given up */
+};
+
+struct program {
+    struct plan *plan;
+    struct module **modules;
+    bool streams_are_extended;
+};
+
+struct location {
+    struct module *module;
+    u64 address;
+};
+
+struct point_origin {
+    struct location location;
+    const char *callee_name; /* the symbol that the caller used, if it went through a slot */
+};
+
+struct plan_settings {
+    u32 max_depth;
+    const struct pattern *leaves;   /* vector */
+    char *const *followed_libraries; /* vector */
+    /* Where a slot of the global offset table points now; false if it is not bound. */
+    bool (*read_slot)(void *context, struct module *module, u64 slot, struct location *target);
+    void *context;
+};
+
+struct plan_tables {
+    struct site *sites;
+    struct point *points;
+    struct function_entry *functions;
+    struct recipe_op *ops;
+};
+
+struct plan {
+    struct plan_settings settings;
+    struct plan_tables tables;
+    u32 site_count, op_count, published_functions;
+    struct point_origin *points;
+    struct function **functions;
+    struct module **modules;
+    struct program **programs;
+    struct function **queue, **changed;
+    struct id_by_address *recipes_by_hash;
+    char **notes;         /* what could not be probed */
+    const char *overflow; /* the table that is full, if any */
+};
+
+struct plan *plan_create(struct plan_settings settings, struct plan_tables tables);
+void plan_destroy(struct plan *plan);
+
+struct program *plan_add_program(struct plan *plan);
+struct module *program_module(struct program *program, struct binary *binary);
+
+struct function *plan_add_root(struct module *module, const struct match *match);
+/* Call once for each module of a program that has a root. */
+void plan_watch_runtime(struct module *module);
+/* A site that only reports that the function was entered; `flag` says what that means. */
+void plan_add_hook(struct module *module, u64 function, enum site_flag flag);
+/* A site that belongs to no module. */
+u32 plan_add_bare_site(struct plan *plan, u16 flags);
+
+/* Where an indirect call or jump went. Returns the value for BPF's table of targets. */
+u32 plan_target(struct plan *plan, u32 point, struct location target, const char *name);
+/* `waiting_point` is the call that waits for the function's exit; 0 if a root does. */
+void plan_provide(struct plan *plan, u32 function, u8 needs, u32 waiting_point);
+/* Stops relying on a recipe for the point. */
+void plan_probe_point(struct plan *plan, u32 point);
+
+bool plan_place(struct plan *plan, struct error *error);
+bool plan_publish(struct plan *plan, struct error *error);

@@ -1,0 +1,129 @@
+#include "user/plan/runtime.h"
+
+#include "user/base/containers.h"
+#include "user/base/memory.h"
+#include "user/base/text.h"
+#include "user/binary/pattern.h"
+#include "user/binary/relocations.h"
+
+#include <dlfcn.h>
+#include <gnu/lib-names.h>
+#include <string.h>
+
+const char runtime_escapes[] = "longjmp _longjmp siglongjmp __longjmp_chk _Unwind_RaiseException "
+                               "_Unwind_Resume _Unwind_Resume_or_Rethrow _Unwind_ForcedUnwind";
+const char runtime_forks[] = "fork vfork _Fork posix_spawn posix_spawnp execve execveat";
+const char runtime_loaders[] = "dlopen dlmopen execl execle execlp execv execve execvp execvpe "
+                               "fexecve posix_spawn posix_spawnp system popen";
+
+static bool starts_with_any(const char *name, const char *const *prefixes)
+{
+    while (*prefixes && !text_starts_with(name, *prefixes))
+        prefixes++;
+    return *prefixes;
+}
+
+static bool contains_any(const char *name, const char *const *parts)
+{
+    while (*parts && !strstr(name, *parts))
+        parts++;
+    return *parts;
+}
+
+#define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+bool runtime_is_library(const struct binary *binary)
+{
+    static const char *const libraries[] = {
+        "libc.so",   "libm.so",   "libmvec.so",  "libpthread.so", "libdl.so",     "librt.so",
+        "ld-linux*", "ld-musl*",  "libc.musl*",  "libgcc_s.so",   "libstdc++.so", "libc++.so",
+        "libc++abi", "libunwind", "libatomic.so"};
+
+    for (size_t i = 0; i < COUNT_OF(libraries); i++) {
+        if (binary_is_called(binary, libraries[i]))
+            return true;
+    }
+    return false;
+}
+
+/* The C library that fnbpf itself runs on is the list of the C library's names. */
+static bool is_libc_name(const char *name)
+{
+    static void *math_and_libc;
+
+    if (!math_and_libc)
+        math_and_libc = dlopen(LIBM_SO, RTLD_LAZY);
+    return math_and_libc && dlsym(math_and_libc, name);
+}
+
+bool runtime_owns_name(const char *name, bool static_program)
+{
+    if (starts_with_any(name, LIST("_Unwind_", "__cxa_", "__gxx_", "__dynamic_cast")))
+        return true;
+    return static_program &&
+           (is_libc_name(name) ||
+            starts_with_any(name, LIST("__libc_", "_IO_", "_dl_", "_Znw", "_Zna", "_Zdl", "_Zda",
+                                       "_ZNSo", "_ZNSi", "_ZNSt7__cxx1112basic_string",
+                                       "_ZSt16__ostream_insert", "_ZN10__cxxabiv1")));
+}
+
+bool runtime_never_returns(const char *name)
+{
+    return text_in_list(name, "abort exit _exit _Exit quick_exit __assert_fail __stack_chk_fail "
+                              "__chk_fail __fortify_fail __libc_fatal pthread_exit longjmp _longjmp "
+                              "siglongjmp __longjmp_chk __cxa_throw __cxa_rethrow __cxa_bad_cast "
+                              "_Unwind_Resume _ZSt9terminatev") ||
+           (text_starts_with(name, "_ZSt") && strstr(name, "__throw_"));
+}
+
+enum lock_operation runtime_lock_operation(const char *name)
+{
+    if (!text_starts_with(name, "pthread_"))
+        return LOCK_NONE;
+    name += strlen("pthread_");
+    if (text_in_list(name, "mutex_lock mutex_timedlock mutex_clocklock"))
+        return LOCK_ACQUIRE;
+    if (text_in_list(name, "cond_wait cond_timedwait cond_clockwait"))
+        return LOCK_CONDITION_WAIT;
+    if (!strcmp(name, "mutex_trylock"))
+        return LOCK_TRY;
+    return strcmp(name, "mutex_unlock") ? LOCK_NONE : LOCK_RELEASE;
+}
+
+bool runtime_streams_are_extended_by(struct binary *binary)
+{
+    each (relocation, binary_relocations(binary)) {
+        if (relocation->name &&
+            starts_with_any(relocation->name,
+                            LIST("fopencookie", "_ZTISt15basic_streambuf", "_ZTISt13basic_filebuf",
+                                 "_ZTINSt7__cxx1115basic_stringbuf")))
+            return true;
+    }
+    return false;
+}
+
+static bool is_stream_function(const char *name)
+{
+    return starts_with_any(name, LIST("_IO_", "_ZNSo", "_ZNSi", "_ZNSd", "_ZStls", "_ZStrs")) ||
+           (text_starts_with(name, "_Z") &&
+            contains_any(name, LIST("stream", "buf", "ios", "locale", "ctype", "num_"))) ||
+           contains_any(name, LIST("fprintf", "fscanf")) ||
+           text_in_list(name, "fwrite fputs fputc putc fflush fclose fread fgets fgetc getc getline "
+                              "getdelim fseek fseeko ftell ftello rewind __overflow __uflow "
+                              "__underflow");
+}
+
+bool runtime_calls_back(const char *name, bool streams_are_extended)
+{
+    if (is_stream_function(name))
+        return streams_are_extended;
+    if (runtime_never_returns(name))
+        return text_in_list(name, "exit quick_exit");
+    return text_starts_with(name, "_Z") ||
+           text_in_list(name, "qsort qsort_r bsearch lfind lsearch tsearch tfind tdelete twalk "
+                              "twalk_r tdestroy pthread_once call_once __once_proxy ftw ftw64 nftw "
+                              "nftw64 scandir scandir64 scandirat scandirat64 glob glob64 "
+                              "dl_iterate_phdr argp_parse _obstack_begin _obstack_newchunk "
+                              "obstack_free __cxa_end_catch __cxa_finalize _Unwind_DeleteException "
+                              "_Unwind_Backtrace");
+}

@@ -1,0 +1,484 @@
+/*
+ * Instructions to recipe operations. The common integer ones are computed. For all the rest,
+ * Zydis says what they write, and that becomes unknown.
+ */
+#include "user/base/containers.h"
+#include "user/plan/x86.h"
+#include "user/plan/x86_zydis.h"
+
+#include <string.h>
+
+#define WORD 8
+#define WIDEST_ACCESS 64
+
+struct translation {
+    ZydisDecodedInstruction decoded;
+    ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
+    u64 next_address;
+    struct recipe_op **ops;
+};
+
+/* A register plus a constant. */
+struct value {
+    u8 reg;
+    s64 imm;
+};
+
+static struct value in_register(u8 reg)
+{
+    return (struct value){reg, 0};
+}
+
+static struct value constant(s64 imm)
+{
+    return (struct value){R_ZERO, imm};
+}
+
+static void emit(struct translation *t, u8 code, u8 dst, u8 left, struct value right, u8 size)
+{
+    arrput(*t->ops, ((struct recipe_op){code, dst, left, right.reg, size, 0, right.imm}));
+}
+
+static void move(struct translation *t, u8 dst, struct value value, u8 size)
+{
+    emit(t, OP_ADD, dst, value.reg, constant(value.imm), size);
+}
+
+static void forget(struct translation *t, u8 reg)
+{
+    move(t, reg, in_register(R_UNKNOWN), WORD);
+}
+
+static void forget_memory(struct translation *t)
+{
+    emit(t, OP_FORGET_MEMORY, R_ZERO, R_ZERO, constant(0), WORD);
+}
+
+static u8 general_register(ZydisRegister reg)
+{
+    ZydisRegister whole = ZydisRegisterGetLargestEnclosing(ZYDIS_MACHINE_MODE_LONG_64, reg);
+
+    if (reg == ZYDIS_REGISTER_NONE)
+        return R_ZERO;
+    return whole >= ZYDIS_REGISTER_RAX && whole <= ZYDIS_REGISTER_R15 ? whole - ZYDIS_REGISTER_RAX
+                                                                      : R_UNKNOWN;
+}
+
+static bool is_high_byte(ZydisRegister reg)
+{
+    return reg >= ZYDIS_REGISTER_AH && reg <= ZYDIS_REGISTER_BH;
+}
+
+static u8 size_of(const ZydisDecodedOperand *operand)
+{
+    return operand->size / 8;
+}
+
+/* Emits `code` with the operand's address as left + right. */
+static void emit_at(struct translation *t, u8 code, u8 dst, const ZydisDecodedOperand *operand,
+                    u8 size)
+{
+    const ZydisDecodedOperandMem *memory = &operand->mem;
+    bool relative = memory->base == ZYDIS_REGISTER_RIP;
+    bool segmented = code != OP_ADD &&
+                     (memory->segment == ZYDIS_REGISTER_FS || memory->segment == ZYDIS_REGISTER_GS);
+    struct recipe_op op = {
+        .code = code,
+        .dst = dst,
+        .a = relative ? R_BIAS : general_register(memory->base),
+        .b = general_register(memory->index),
+        .size = size,
+        .shift = memory->scale ? ffs(memory->scale) - 1 : 0,
+        .imm = (s64)((u64)memory->disp.value + (relative ? t->next_address : 0)),
+    };
+    u8 segment = memory->segment == ZYDIS_REGISTER_FS ? R_TLS : R_UNKNOWN;
+
+    if (!segmented && t->decoded.address_width == 64) {
+        arrput(*t->ops, op);
+        return;
+    }
+    op.code = OP_ADD;
+    op.dst = R_ADDRESS;
+    op.size = t->decoded.address_width / 8;
+    arrput(*t->ops, op);
+    emit(t, code, dst, segmented ? segment : R_ZERO, in_register(R_ADDRESS), size);
+}
+
+/* Bits above the operand's size are arbitrary. Uses `scratch` if it must. */
+static struct value read_operand(struct translation *t, int index, u8 scratch)
+{
+    const ZydisDecodedOperand *operand = &t->operands[index];
+
+    if (operand->type == ZYDIS_OPERAND_TYPE_IMMEDIATE)
+        return constant(operand->imm.value.s);
+    if (operand->type == ZYDIS_OPERAND_TYPE_MEMORY)
+        emit_at(t, OP_LOAD, scratch, operand, size_of(operand));
+    else if (is_high_byte(operand->reg.value))
+        emit(t, OP_SHR, scratch, general_register(operand->reg.value), constant(8), 2);
+    else
+        return in_register(general_register(operand->reg.value));
+    return in_register(scratch);
+}
+
+/* Where to compute a result for the first operand: in place, unless it must be stored or merged. */
+static u8 result_register(const struct translation *t)
+{
+    const ZydisDecodedOperand *operand = t->operands;
+    u8 reg = operand->type == ZYDIS_OPERAND_TYPE_REGISTER && operand->size >= 32
+                 ? general_register(operand->reg.value)
+                 : R_UNKNOWN;
+
+    return reg == R_UNKNOWN ? R_RESULT : reg;
+}
+
+/* Completes what was computed into result_register(). */
+static void write_result(struct translation *t)
+{
+    const ZydisDecodedOperand *operand = t->operands;
+    s64 mask = (s64)cut_to_size(~0UL, size_of(operand));
+    u8 reg;
+
+    if (operand->type == ZYDIS_OPERAND_TYPE_MEMORY) {
+        emit_at(t, OP_STORE, R_RESULT, operand, size_of(operand));
+        return;
+    }
+    reg = general_register(operand->reg.value);
+    if (reg == R_UNKNOWN || operand->size >= 32)
+        return;
+    emit(t, OP_AND, R_RESULT, R_RESULT, constant(mask), WORD);
+    if (is_high_byte(operand->reg.value)) {
+        emit(t, OP_SHL, R_RESULT, R_RESULT, constant(8), WORD);
+        mask <<= 8;
+    }
+    emit(t, OP_AND, reg, reg, constant(~mask), WORD);
+    emit(t, OP_OR, reg, reg, in_register(R_RESULT), WORD);
+}
+
+static void compute(struct translation *t, u8 code, u8 left, struct value right)
+{
+    emit(t, code, result_register(t), left, right, size_of(t->operands));
+    write_result(t);
+}
+
+static void translate_move(struct translation *t)
+{
+    const ZydisDecodedOperand *source = &t->operands[1];
+    u8 size = source->type == ZYDIS_OPERAND_TYPE_IMMEDIATE ? size_of(t->operands) : size_of(source);
+
+    if (source->type == ZYDIS_OPERAND_TYPE_MEMORY)
+        emit_at(t, OP_LOAD, result_register(t), source, size);
+    else
+        move(t, result_register(t), read_operand(t, 1, R_RIGHT), size);
+    write_result(t);
+}
+
+static bool operands_are_same_register(const struct translation *t)
+{
+    return t->operands[0].type == ZYDIS_OPERAND_TYPE_REGISTER &&
+           t->operands[1].type == ZYDIS_OPERAND_TYPE_REGISTER &&
+           t->operands[0].reg.value == t->operands[1].reg.value;
+}
+
+static void translate_arithmetic(struct translation *t, u8 code, bool keeps_result)
+{
+    bool zeroes = (code == OP_XOR || code == OP_SUB) && operands_are_same_register(t);
+    u8 left = zeroes ? R_ZERO : read_operand(t, 0, R_LEFT).reg, size = size_of(t->operands);
+    struct value right = zeroes ? constant(0) : read_operand(t, 1, R_RIGHT);
+
+    if (code == OP_ADD || code == OP_SUB) {
+        emit(t, code == OP_ADD ? OP_FLAGS_OF_ADD : OP_FLAGS_OF_SUB, R_FLAGS, left, right, size);
+    } else {
+        emit(t, code, R_SPARE, left, right, size);
+        emit(t, OP_FLAGS_OF_AND, R_FLAGS, R_SPARE, constant(-1), size);
+    }
+    if (keeps_result)
+        compute(t, code, left, right);
+}
+
+static void translate_increment(struct translation *t, s64 by)
+{
+    u8 left = read_operand(t, 0, R_LEFT).reg;
+
+    /* The carry flag stays as it was. */
+    emit(t, OP_AND, R_SPARE, R_FLAGS, constant(1), WORD);
+    emit(t, OP_FLAGS_OF_ADD, R_FLAGS, left, constant(by), size_of(t->operands));
+    emit(t, OP_AND, R_FLAGS, R_FLAGS, constant(~1), WORD);
+    emit(t, OP_OR, R_FLAGS, R_FLAGS, in_register(R_SPARE), WORD);
+    compute(t, OP_ADD, left, constant(by));
+}
+
+static void translate_shift(struct translation *t, u8 code, bool leftwards)
+{
+    u8 left = read_operand(t, 0, R_LEFT).reg, bits = t->operands[0].size;
+    s64 mask = code == OP_ROR ? bits - 1 : bits == 64 ? 63 : 31;
+
+    emit(t, leftwards ? OP_SUB : OP_ADD, R_RIGHT, R_ZERO, read_operand(t, 1, R_RIGHT), WORD);
+    emit(t, OP_AND, R_RIGHT, R_RIGHT, constant(mask), WORD);
+    forget(t, R_FLAGS);
+    compute(t, code, left, in_register(R_RIGHT));
+}
+
+static void translate_multiply(struct translation *t)
+{
+    int first = t->decoded.operand_count_visible - 2;
+    u8 left = read_operand(t, first, R_LEFT).reg;
+
+    compute(t, OP_MUL, left, read_operand(t, first + 1, R_RIGHT));
+    forget(t, R_FLAGS);
+}
+
+static void translate_conditional(struct translation *t)
+{
+    u8 left;
+
+    emit(t, OP_CONDITION, R_SPARE, R_FLAGS, constant(t->decoded.opcode & 0x0f), WORD);
+    if (t->decoded.meta.category == ZYDIS_CATEGORY_SETCC) {
+        compute(t, OP_AND, R_SPARE, constant(1));
+        return;
+    }
+    left = read_operand(t, 0, R_LEFT).reg;
+    emit(t, OP_XOR, R_RIGHT, left, read_operand(t, 1, R_RIGHT), WORD);
+    emit(t, OP_AND, R_RIGHT, R_RIGHT, in_register(R_SPARE), WORD);
+    compute(t, OP_XOR, left, in_register(R_RIGHT));
+}
+
+static void translate_push(struct translation *t)
+{
+    struct value value = read_operand(t, 0, R_LEFT);
+
+    if (value.imm)
+        move(t, R_LEFT, value, WORD);
+    emit(t, OP_STORE, value.imm ? R_LEFT : value.reg, R_SP, constant(-WORD), WORD);
+    emit(t, OP_ADD, R_SP, R_SP, constant(-WORD), WORD);
+}
+
+static void pop_into(struct translation *t, u8 reg)
+{
+    emit(t, OP_LOAD, reg, R_SP, constant(0), WORD);
+    if (reg != R_SP)
+        emit(t, OP_ADD, R_SP, R_SP, constant(WORD), WORD);
+}
+
+static bool is_masked(const struct translation *t)
+{
+    ZydisMaskMode mode = t->decoded.avx.mask.mode;
+    const char *name = ZydisMnemonicGetString(t->decoded.mnemonic);
+
+    return (mode != ZYDIS_MASK_MODE_INVALID && mode != ZYDIS_MASK_MODE_DISABLED) ||
+           strstr(name, "maskmov");
+}
+
+/* False where the operand's address or size is not all of the truth. */
+static bool access_is_as_written(const struct translation *t, const ZydisDecodedOperand *operand)
+{
+    ZydisInstructionCategory category = t->decoded.meta.category;
+
+    return operand->mem.type == ZYDIS_MEMOP_TYPE_MEM && operand->size &&
+           operand->size <= WIDEST_ACCESS * 8 && !(t->decoded.attributes & REPEAT_PREFIXES) &&
+           (operand->visibility != ZYDIS_OPERAND_VISIBILITY_HIDDEN ||
+            category == ZYDIS_CATEGORY_STRINGOP) &&
+           category != ZYDIS_CATEGORY_POP && category != ZYDIS_CATEGORY_CLFLUSHOPT &&
+           category != ZYDIS_CATEGORY_CLWB && t->decoded.mnemonic != ZYDIS_MNEMONIC_CLFLUSH &&
+           !(category == ZYDIS_CATEGORY_BITBYTE &&
+             t->operands[1].type == ZYDIS_OPERAND_TYPE_REGISTER);
+}
+
+static void translate_unknown_access(struct translation *t, const ZydisDecodedOperand *operand)
+{
+    bool as_written = access_is_as_written(t, operand);
+
+    if (operand->actions & ZYDIS_OPERAND_ACTION_READ && as_written && !is_masked(t))
+        emit_at(t, OP_LOAD, R_SPARE, operand, size_of(operand));
+    if (!(operand->actions & ZYDIS_OPERAND_ACTION_MASK_WRITE))
+        return;
+    if (as_written)
+        emit_at(t, OP_STORE, R_UNKNOWN, operand, size_of(operand));
+    else
+        forget_memory(t);
+}
+
+static void translate_unknown(struct translation *t)
+{
+    const ZydisAccessedFlags *flags = t->decoded.cpu_flags;
+    ZydisInstructionCategory category = t->decoded.meta.category;
+    const ZydisDecodedOperand *end = t->operands + t->decoded.operand_count;
+
+    for (const ZydisDecodedOperand *operand = t->operands; operand < end; operand++) {
+        if (operand->type == ZYDIS_OPERAND_TYPE_MEMORY)
+            translate_unknown_access(t, operand);
+    }
+    for (const ZydisDecodedOperand *operand = t->operands; operand < end; operand++) {
+        if (operand->type == ZYDIS_OPERAND_TYPE_REGISTER &&
+            operand->actions & ZYDIS_OPERAND_ACTION_MASK_WRITE &&
+            general_register(operand->reg.value) < R_GENERAL_COUNT)
+            forget(t, general_register(operand->reg.value));
+    }
+    /* Zydis does not list the pointers that every string instruction advances. */
+    if (category == ZYDIS_CATEGORY_STRINGOP) {
+        forget(t, R_SI);
+        forget(t, R_DI);
+    }
+    if (flags && (flags->modified | flags->set_0 | flags->set_1 | flags->undefined))
+        forget(t, R_FLAGS);
+    if (category == ZYDIS_CATEGORY_SYSCALL || category == ZYDIS_CATEGORY_INTERRUPT) {
+        forget(t, R_AX);
+        forget_memory(t);
+    }
+    if (category == ZYDIS_CATEGORY_RDWRFSGS)
+        forget(t, R_TLS);
+}
+
+static bool translate_stack_operation(struct translation *t)
+{
+    u8 reg = result_register(t);
+
+    if (t->decoded.operand_width != 64)
+        return false;
+    if (t->decoded.mnemonic == ZYDIS_MNEMONIC_PUSH) {
+        translate_push(t);
+    } else if (t->decoded.mnemonic == ZYDIS_MNEMONIC_LEAVE) {
+        move(t, R_SP, in_register(R_BP), WORD);
+        pop_into(t, R_BP);
+    } else if (reg != R_RESULT) {
+        pop_into(t, reg);
+    } else {
+        return false;
+    }
+    return true;
+}
+
+static bool translate_known(struct translation *t)
+{
+    ZydisMnemonic mnemonic = t->decoded.mnemonic;
+
+    switch (mnemonic) {
+    case ZYDIS_MNEMONIC_MOV:
+    case ZYDIS_MNEMONIC_MOVZX:
+        translate_move(t);
+        break;
+    case ZYDIS_MNEMONIC_MOVSX:
+    case ZYDIS_MNEMONIC_MOVSXD:
+    case ZYDIS_MNEMONIC_CDQE:
+        compute(t, OP_SIGN_EXTEND, read_operand(t, 1, R_RIGHT).reg,
+                constant(size_of(&t->operands[1])));
+        break;
+    case ZYDIS_MNEMONIC_LEA:
+        emit_at(t, OP_ADD, result_register(t), &t->operands[1], size_of(t->operands));
+        write_result(t);
+        break;
+    case ZYDIS_MNEMONIC_ADD:
+        translate_arithmetic(t, OP_ADD, true);
+        break;
+    case ZYDIS_MNEMONIC_SUB:
+    case ZYDIS_MNEMONIC_CMP:
+        translate_arithmetic(t, OP_SUB, mnemonic == ZYDIS_MNEMONIC_SUB);
+        break;
+    case ZYDIS_MNEMONIC_AND:
+    case ZYDIS_MNEMONIC_TEST:
+        translate_arithmetic(t, OP_AND, mnemonic == ZYDIS_MNEMONIC_AND);
+        break;
+    case ZYDIS_MNEMONIC_OR:
+    case ZYDIS_MNEMONIC_XOR:
+        translate_arithmetic(t, mnemonic == ZYDIS_MNEMONIC_OR ? OP_OR : OP_XOR, true);
+        break;
+    case ZYDIS_MNEMONIC_INC:
+    case ZYDIS_MNEMONIC_DEC:
+        translate_increment(t, mnemonic == ZYDIS_MNEMONIC_INC ? 1 : -1);
+        break;
+    case ZYDIS_MNEMONIC_NOT:
+        compute(t, OP_XOR, read_operand(t, 0, R_LEFT).reg, constant(-1));
+        break;
+    case ZYDIS_MNEMONIC_NEG:
+        move(t, R_RIGHT, read_operand(t, 0, R_RIGHT), WORD);
+        emit(t, OP_FLAGS_OF_SUB, R_FLAGS, R_ZERO, in_register(R_RIGHT), size_of(t->operands));
+        compute(t, OP_SUB, R_ZERO, in_register(R_RIGHT));
+        break;
+    case ZYDIS_MNEMONIC_SHL:
+        translate_shift(t, OP_SHL, false);
+        break;
+    case ZYDIS_MNEMONIC_SHR:
+    case ZYDIS_MNEMONIC_SAR:
+        translate_shift(t, mnemonic == ZYDIS_MNEMONIC_SHR ? OP_SHR : OP_SAR, false);
+        break;
+    case ZYDIS_MNEMONIC_ROR:
+    case ZYDIS_MNEMONIC_ROL:
+        translate_shift(t, OP_ROR, mnemonic == ZYDIS_MNEMONIC_ROL);
+        break;
+    case ZYDIS_MNEMONIC_IMUL:
+        if (t->decoded.operand_count_visible < 2)
+            return false;
+        translate_multiply(t);
+        break;
+    case ZYDIS_MNEMONIC_PUSH:
+    case ZYDIS_MNEMONIC_POP:
+    case ZYDIS_MNEMONIC_LEAVE:
+        return translate_stack_operation(t);
+    case ZYDIS_MNEMONIC_RET:
+        emit(t, OP_LOAD, R_TARGET, R_SP, constant(0), WORD);
+        break;
+    case ZYDIS_MNEMONIC_CALL:
+    case ZYDIS_MNEMONIC_JMP:
+        if (t->operands[0].type == ZYDIS_OPERAND_TYPE_MEMORY)
+            emit_at(t, OP_LOAD, R_TARGET, t->operands, size_of(t->operands));
+        else if (t->operands[0].type == ZYDIS_OPERAND_TYPE_REGISTER)
+            move(t, R_TARGET, read_operand(t, 0, R_TARGET), WORD);
+        break;
+    default:
+        return false;
+    }
+    return true;
+}
+
+static bool begin_translation(struct translation *t, struct cursor code, struct recipe_op **ops)
+{
+    if (!code.left || ZYAN_FAILED(ZydisDecoderDecodeFull(x86_decoder(), code.data, code.left,
+                                                         &t->decoded, t->operands)))
+        return false;
+    t->next_address = code.address + t->decoded.length;
+    t->ops = ops;
+    return true;
+}
+
+bool x86_first_repeated_read(struct cursor code, const struct registers *registers,
+                             struct recipe_op **ops)
+{
+    struct translation t;
+
+    if (!begin_translation(&t, code, ops) || !(t.decoded.attributes & REPEAT_PREFIXES) ||
+        !register_known(registers, R_CX) ||
+        !cut_to_size(registers->value[R_CX], t.decoded.address_width / 8))
+        return false;
+    for (int i = 0; i < t.decoded.operand_count; i++) {
+        const ZydisDecodedOperand *operand = &t.operands[i];
+
+        if (operand->type == ZYDIS_OPERAND_TYPE_MEMORY &&
+            operand->actions & ZYDIS_OPERAND_ACTION_MASK_READ) {
+            emit_at(&t, OP_LOAD, R_SPARE, operand, size_of(operand));
+            return true;
+        }
+    }
+    return false;
+}
+
+bool x86_translate(struct cursor code, struct recipe_op **ops)
+{
+    struct translation t;
+    ZydisInstructionCategory category;
+
+    if (!begin_translation(&t, code, ops))
+        return false;
+    category = t.decoded.meta.category;
+    if (category == ZYDIS_CATEGORY_NOP || category == ZYDIS_CATEGORY_WIDENOP ||
+        category == ZYDIS_CATEGORY_PREFETCH || category == ZYDIS_CATEGORY_PREFETCHWT1)
+        return true;
+    if (category == ZYDIS_CATEGORY_CMOV || category == ZYDIS_CATEGORY_SETCC)
+        translate_conditional(&t);
+    else if (t.decoded.attributes & ZYDIS_ATTRIB_HAS_LOCK || !translate_known(&t))
+        translate_unknown(&t);
+    /* What follows an atomic operation may depend on what other threads wrote up to then. */
+    if (category == ZYDIS_CATEGORY_SEMAPHORE || t.decoded.attributes & ZYDIS_ATTRIB_HAS_LOCK ||
+        (t.decoded.mnemonic == ZYDIS_MNEMONIC_XCHG && t.decoded.raw.modrm.mod != 3 &&
+         t.decoded.attributes & ZYDIS_ATTRIB_HAS_MODRM))
+        forget_memory(&t);
+    return true;
+}

@@ -1,0 +1,110 @@
+/* Written as it goes: a tree of a million nodes would take gigabytes as Jansson objects. */
+#include "user/base/containers.h"
+#include "user/report/json_strings.h"
+#include "user/report/report.h"
+
+struct json {
+    FILE *out;
+    struct json_strings *strings;
+};
+
+static const char *quoted(struct json *json, const char *text)
+{
+    return json_quoted(&json->strings, text);
+}
+
+static const char *boolean(bool value)
+{
+    return value ? "true" : "false";
+}
+
+static const char *separator(const void *item, const void *first)
+{
+    return item == first ? "\n" : ",\n";
+}
+
+static void write_nodes(struct json *json, struct call_node *const *nodes)
+{
+    fputc('[', json->out);
+    each (entry, nodes) {
+        const struct call_node *node = *entry;
+
+        fprintf(json->out,
+                "%s{\"function\":%s,\"module\":%s,\"site\":%s,\"calls\":%lu,\"estimated\":%s,"
+                "\"recursive\":%s,\"unwound\":%lu,\"total_ns\":%lu,\"self_ns\":%lu,"
+                "\"total_error_ns\":%lu,\"self_error_ns\":%lu,",
+                separator(entry, nodes), quoted(json, node->function), quoted(json, node->module),
+                quoted(json, node->site), node->calls, boolean(node->estimated),
+                boolean(node->recursive), node->unwound, node->total_ns, node->self_ns,
+                node->total_error_ns, node->self_error_ns);
+        if (!node->parent)
+            fprintf(json->out, "\"timed_calls\":%lu,\"p50_ns\":%lu,\"p99_ns\":%lu,\"max_ns\":%lu,",
+                    node->timed_calls, node->p50_ns, node->p99_ns, node->max_ns);
+        fprintf(json->out, "\"reads\":%lu,\"read_bytes\":%lu,\"children\":", node->reads,
+                node->read_bytes);
+        write_nodes(json, node->children);
+        fputc('}', json->out);
+    }
+    fputc(']', json->out);
+}
+
+static void write_reads(struct json *json, const struct profile *profile)
+{
+    fprintf(json->out, "\"reads\":{\"source\":\"%s\",\"count\":%lu,\"objects\":[",
+            profile->read_source, profile->read_count);
+    each (object, profile->objects)
+        fprintf(json->out,
+                "%s{\"kind\":\"%s\",\"name\":%s,\"module\":%s,\"size\":%lu,\"reads\":%lu,"
+                "\"read_bytes\":%lu}",
+                separator(object, profile->objects), object_kind_name(object->kind),
+                quoted(json, object->name), quoted(json, object->module), object->size,
+                object->reads, object->read_bytes);
+    fputs("],\"instructions\":[", json->out);
+    each (instruction, profile->instructions)
+        fprintf(json->out,
+                "%s{\"function\":%s,\"module\":%s,\"offset\":\"0x%lx\",\"site\":%s,\"reads\":%lu,"
+                "\"read_bytes\":%lu}",
+                separator(instruction, profile->instructions), quoted(json, instruction->function),
+                quoted(json, instruction->module), instruction->offset,
+                quoted(json, instruction->site), instruction->reads, instruction->read_bytes);
+    fputs("]}", json->out);
+}
+
+static void write_locks(struct json *json, const struct profile *profile)
+{
+    fputs("\"locks\":{\"mutexes\":[", json->out);
+    each (mutex, profile->mutexes)
+        fprintf(json->out,
+                "%s{\"pid\":%u,\"address\":\"0x%lx\",\"name\":%s,\"acquired\":%lu,\"released\":%lu,"
+                "\"contended\":%lu,\"wait_ns\":%lu,\"hold_ns\":%lu}",
+                separator(mutex, profile->mutexes), mutex->pid, mutex->address,
+                quoted(json, mutex->name), mutex->acquired, mutex->released, mutex->contended,
+                mutex->wait_ns, mutex->hold_ns);
+    fputs("]}", json->out);
+}
+
+void report_json(FILE *out, const struct profile *profile)
+{
+    const struct probe_statistics *probes = &profile->probes;
+    struct json json = {.out = out};
+
+    fprintf(out,
+            "{\"schema\":1,\"target\":{\"name\":%s,\"pid\":%u,\"launched\":%s},\"duration_ns\":%lu,\n"
+            "\"complete\":%s,\"lost_events\":%lu,\"overhead\":{\"budget\":null,\"measured\":%.4f},\n"
+            "\"probes\":{\"sites\":%lu,\"hits\":%lu,\"stepped_hits\":%lu,\"hit_ns\":%lu,"
+            "\"stepped_hit_ns\":%lu,\"held_ns\":%lu,\"startup_ns\":%lu},\n\"notes\":[",
+            quoted(&json, profile->target_name), profile->pid, boolean(profile->launched),
+            profile->duration_ns, boolean(profile->complete), profile->lost_events,
+            profile->overhead, probes->sites, probes->hits, probes->stepped_hits, probes->hit_ns,
+            probes->stepped_hit_ns, probes->held_ns, probes->startup_ns);
+    each (note, profile->notes)
+        fprintf(out, "%s%s", separator(note, profile->notes), quoted(&json, *note));
+    fputs("],\n\"roots\":", out);
+    write_nodes(&json, profile->roots);
+    fputs(",\n", out);
+    write_reads(&json, profile);
+    fputs(",\n", out);
+    write_locks(&json, profile);
+    fputs("}\n", out);
+    json_strings_destroy(json.strings);
+}

@@ -1,0 +1,146 @@
+/* The report for people: the answer first, estimates marked, and the next step last. */
+#include "user/base/text.h"
+#include "user/base/containers.h"
+#include "user/base/memory.h"
+#include "user/report/text_tree.h"
+
+#include <string.h>
+
+#define MAX_LISTED 5
+#define HEADING_WIDTH 23
+
+static void print_root(FILE *out, const struct profile *profile, const struct call_node *root,
+                       struct text_layout layout, struct text_marks *marks)
+{
+    u64 error_ns = root->total_error_ns / MAX(root->calls, 1);
+
+    fprintf(out, "%s  in %s (%u)   %s   %s call%s   overhead %s\n", root->function,
+            profile->target_name, profile->pid, text_duration(profile->duration_ns).text,
+            text_count(root->calls).text, root->calls == 1 ? "" : "s",
+            text_percent(profile->overhead, 1).text);
+    if (root->timed_calls)
+        fprintf(out, "p50 %s   p99 %s   max %s\n", marked_duration(root->p50_ns, error_ns, marks).text,
+                marked_duration(root->p99_ns, error_ns, marks).text,
+                marked_duration(root->max_ns, error_ns, marks).text);
+    else if (root->calls)
+        fputs("No call had ended when the trace stopped.\n", out);
+    fputc('\n', out);
+    if (root->calls) {
+        print_tree(out, profile, root, layout, marks);
+        fputc('\n', out);
+    }
+}
+
+/* Starts row `index` of a list, or returns false once the list is long enough. */
+static bool begin_list_row(FILE *out, const char *heading, ptrdiff_t index, ptrdiff_t count,
+                           struct text_layout layout, struct text_marks *marks)
+{
+    print_padded(out, index ? "" : heading, -HEADING_WIDTH);
+    if (layout.every_row || index < MAX_LISTED || count == MAX_LISTED + 1)
+        return true;
+    fprintf(out, "… %s more\n", text_count(count - index).text);
+    marks->hidden_rows = true;
+    return false;
+}
+
+static void print_reads(FILE *out, const struct profile *profile, struct text_layout layout,
+                        struct text_marks *marks)
+{
+    AUTO_FREE char *heading = xasprintf("Reads (%s sample%s)", text_count(profile->read_count).text,
+                                        profile->read_count == 1 ? "" : "s");
+    double all = (double)profile->read_count;
+
+    each (object, profile->objects) {
+        if (!begin_list_row(out, heading, object - profile->objects, arrlen(profile->objects), layout,
+                            marks))
+            break;
+        fprintf(out, "%4s  %s", text_percent((double)object->reads, all).text, object->name);
+        if (object->kind == OBJECT_STATIC)
+            fprintf(out, " (static, %s)", text_bytes(object->size).text);
+        else if (object->name[0] != '[')
+            fprintf(out, " (%s)", object_kind_name(object->kind));
+        fputc('\n', out);
+    }
+    each (instruction, profile->instructions) {
+        if (!begin_list_row(out, "Read by", instruction - profile->instructions,
+                            arrlen(profile->instructions), layout, marks))
+            break;
+        fprintf(out, "%4s  %s  %s  (%s at 0x%lx)\n",
+                text_percent((double)instruction->reads, all).text, instruction->function,
+                instruction->site, text_bytes(instruction->read_bytes / instruction->reads).text,
+                instruction->offset);
+    }
+}
+
+static void print_locks(FILE *out, const struct profile *profile, struct text_layout layout,
+                        struct text_marks *marks)
+{
+    each (mutex, profile->mutexes) {
+        if (!begin_list_row(out, "Locks", mutex - profile->mutexes, arrlen(profile->mutexes), layout,
+                            marks))
+            break;
+        if (mutex->name)
+            fputs(mutex->name, out);
+        else
+            fprintf(out, "0x%lx", mutex->address);
+        if (mutex->pid != profile->pid)
+            fprintf(out, " in %u", mutex->pid);
+        fprintf(out, "  taken %s×", text_count(mutex->acquired).text);
+        if (mutex->released)
+            fprintf(out, ", held %s",
+                    marked_duration(mutex->hold_ns, mutex->released * profile->probes.hit_ns / 4, marks)
+                        .text);
+        if (mutex->contended)
+            fprintf(out, ", waited %s in %s wait%s", text_duration(mutex->wait_ns).text,
+                    text_count(mutex->contended).text, mutex->contended == 1 ? "" : "s");
+        fputc('\n', out);
+    }
+}
+
+/* The callee with callees of its own that took longest, else the one that took longest. */
+static const struct call_node *worth_a_look(const struct profile *profile)
+{
+    const struct call_node *root = profile->roots ? profile->roots[0] : NULL;
+
+    each (child, root ? root->children : NULL) {
+        if (!(*child)->recursive && (*child)->function[0] != '[' &&
+            ((*child)->children || (*child)->module == root->module))
+            return *child;
+    }
+    return root && root->calls ? root : NULL;
+}
+
+static void print_footer(FILE *out, const struct profile *profile, const struct text_marks *marks)
+{
+    const struct call_node *next = worth_a_look(profile);
+
+    each (note, profile->notes)
+        fprintf(out, "Note: %s.\n", *note);
+    if (marks->estimated_count)
+        fputs("~ count: scaled up from the calls that were probed.\n", out);
+    if (marks->rough_time)
+        fputs("~ time: finer than the probes can measure; may be off by more than 10%.\n", out);
+    if (marks->recursion)
+        fputs("↻ recursion: its time and callees are in the row of the same name above it.\n", out);
+    if (marks->hidden_rows)
+        fputs("… more rows: --all shows them.\n", out);
+    if (next) {
+        AUTO_FREE char *function = text_shell_word(next->function);
+
+        fprintf(out, "Next: fnbpf -f %s %s%s\n", function, next->parent ? "" : "--events -n 1 ",
+                profile->target_arguments);
+    }
+}
+
+void report_text(FILE *out, const struct profile *profile, struct text_layout layout)
+{
+    struct text_marks marks = {0};
+
+    each (root, profile->roots)
+        print_root(out, profile, *root, layout, &marks);
+    print_reads(out, profile, layout, &marks);
+    print_locks(out, profile, layout, &marks);
+    if (profile->objects || profile->mutexes)
+        fputc('\n', out);
+    print_footer(out, profile, &marks);
+}

@@ -1,0 +1,175 @@
+/* The call tree as a table. A large tree is cut down to its heaviest rows. */
+#include "user/base/containers.h"
+#include "user/base/memory.h"
+#include "user/base/text.h"
+#include "user/report/text_tree.h"
+
+#include <string.h>
+
+#define MAX_ROWS 50
+#define FIGURES_WIDTH 37
+#define MIN_NAME_WIDTH 24
+
+struct row {
+    const struct call_node *node; /* NULL for a line that stands for the rest of a node's callees */
+    char *label;
+    u64 calls, total_ns, error_ns;
+    bool estimated;
+};
+
+struct table {
+    struct row *rows;
+    struct {
+        const struct call_node *key;
+    } * shown; /* NULL: all of them */
+    struct text_marks *marks;
+};
+
+struct short_text marked_duration(u64 ns, u64 error_ns, struct text_marks *marks)
+{
+    struct short_text text = text_duration(ns);
+
+    if (error_ns > ns / 10) {
+        memmove(text.text + 1, text.text, sizeof text.text - 1);
+        text.text[0] = '~';
+        marks->rough_time = true;
+    }
+    return text;
+}
+
+/* Right-aligned, or left-aligned if the width is negative. */
+void print_padded(FILE *out, const char *text, int width)
+{
+    int padding = MAX(abs(width) - text_width(text), 0);
+
+    fprintf(out, "%*s%s%*s", width > 0 ? padding : 0, "", text, width < 0 ? padding : 0, "");
+}
+
+static bool is_heavier(const struct call_node *a, const struct call_node *b)
+{
+    return a->total_ns != b->total_ns ? a->total_ns > b->total_ns : a->calls > b->calls;
+}
+
+/* Grows the shown part from the root, always by the heaviest node next to it. */
+static void choose_rows(struct table *table, const struct call_node *root)
+{
+    AUTO_ARRFREE const struct call_node **candidates = NULL;
+
+    arrput(candidates, root);
+    while (arrlen(candidates) && hmlen(table->shown) < MAX_ROWS) {
+        const struct call_node *chosen;
+        ptrdiff_t best = 0;
+
+        for (ptrdiff_t i = 1; i < arrlen(candidates); i++)
+            best = is_heavier(candidates[i], candidates[best]) ? i : best;
+        chosen = candidates[best];
+        arrdel(candidates, best);
+        hmputs(table->shown, (typeof(*table->shown)){chosen});
+        each (child, chosen->children)
+            arrput(candidates, *child);
+    }
+}
+
+static bool is_shown(struct table *table, const struct call_node *node)
+{
+    return !table->shown || hmgeti(table->shown, node) >= 0;
+}
+
+static void add_rows(struct table *table, const struct call_node *node, const char *indent,
+                     const char *branch)
+{
+    AUTO_FREE char *deeper = concat(indent, !*branch ? "" : strcmp(branch, "└─ ") ? "│  " : "   ", NULL);
+    struct row rest = {0};
+    int shown = 0, hidden = 0;
+
+    each (child, node->children) {
+        if (is_shown(table, *child)) {
+            shown++;
+            continue;
+        }
+        hidden++;
+        rest.calls += (*child)->calls;
+        rest.total_ns += (*child)->total_ns;
+        rest.error_ns += (*child)->total_error_ns;
+        rest.estimated |= (*child)->estimated;
+    }
+    table->marks->recursion |= node->recursive;
+    table->marks->hidden_rows |= hidden > 0;
+    arrput(table->rows, ((struct row){node,
+                                      concat(indent, branch, node->function,
+                                             node->recursive ? " ↻" : "",
+                                             hidden && !shown ? " …" : "", NULL),
+                                      node->calls, node->total_ns, node->total_error_ns,
+                                      node->estimated}));
+    if (!shown)
+        return;
+    each (child, node->children) {
+        if (is_shown(table, *child))
+            add_rows(table, *child, deeper, --shown || hidden ? "├─ " : "└─ ");
+    }
+    if (hidden) {
+        rest.label = xasprintf("%s└─ … %d more", deeper, hidden);
+        arrput(table->rows, rest);
+    }
+}
+
+/* The site as it fits on one row: its caller's name is on the row above. */
+static const char *short_site(const struct call_node *node)
+{
+    size_t length = node->parent ? strlen(node->parent->function) : 0;
+
+    return length && !strncmp(node->site, node->parent->function, length) &&
+                   node->site[length] == '+'
+               ? node->site + length
+               : node->site;
+}
+
+static void print_row(FILE *out, const struct row *row, const struct profile *profile,
+                      const struct call_node *root, int label_width, struct text_marks *marks)
+{
+    const struct call_node *node = row->node;
+    bool has_time = !node || !node->recursive;
+    AUTO_FREE char *calls = concat(row->estimated ? "~" : "", text_count(row->calls).text, NULL);
+
+    marks->estimated_count |= row->estimated;
+    print_padded(out, calls, 11);
+    print_padded(out, has_time ? marked_duration(row->total_ns, row->error_ns, marks).text : "", 11);
+    print_padded(out,
+                 node && has_time ? text_percent((double)node->self_ns, (double)root->total_ns).text : "",
+                 6);
+    print_padded(out,
+                 node && node->reads
+                     ? text_percent((double)node->reads, (double)profile->read_count).text
+                     : "",
+                 7);
+    fputs("  ", out);
+    print_padded(out, row->label, node && *node->site ? -label_width : 0);
+    if (node && *node->site)
+        fprintf(out, "  %s", short_site(node));
+    if (node && node->unwound)
+        fprintf(out, "  (%s unwound)", text_count(node->unwound).text);
+    fputc('\n', out);
+}
+
+void print_tree(FILE *out, const struct profile *profile, const struct call_node *root,
+                struct text_layout layout, struct text_marks *marks)
+{
+    struct table table = {.marks = marks};
+    int label_width = 0, site_width = 0;
+
+    if (!layout.every_row)
+        choose_rows(&table, root);
+    add_rows(&table, root, "", "");
+    each (row, table.rows) {
+        label_width = MAX(label_width, text_width(row->label));
+        site_width = MAX(site_width, row->node ? text_width(short_site(row->node)) : 0);
+    }
+    label_width = MIN(label_width, MAX(layout.columns - FIGURES_WIDTH - site_width - 2, MIN_NAME_WIDTH));
+    fputs("      calls      total  self  reads  function\n", out);
+    each (row, table.rows) {
+        print_row(out, row, profile, root, label_width, marks);
+        free(row->label);
+    }
+    arrfree(table.rows);
+    hmfree(table.shown);
+}

@@ -1,0 +1,89 @@
+#include "user/target/images.h"
+
+#include "user/base/containers.h"
+#include "user/base/memory.h"
+#include "user/base/text.h"
+
+#include <string.h>
+#include <sys/stat.h>
+
+void file_cache_destroy(struct file_cache *cache)
+{
+    each (file, cache->files) {
+        binary_destroy((*file)->binary);
+        free(*file);
+    }
+    arrfree(cache->files);
+}
+
+/* `link` is in /proc, so it leads to the file that is mapped even if that was deleted or replaced. */
+static struct known_file *file_behind(struct file_cache *cache, const char *link, const char *name)
+{
+    struct known_file *file;
+    struct stat status;
+
+    if (stat(link, &status))
+        return NULL;
+    each (known, cache->files) {
+        if ((*known)->device == status.st_dev && (*known)->inode == status.st_ino)
+            return *known;
+    }
+    file = NEW(struct known_file);
+    file->device = status.st_dev;
+    file->inode = status.st_ino;
+    if (S_ISREG(status.st_mode))
+        file->binary = binary_create(link, name, &file->why_not);
+    arrput(cache->files, file);
+    return file;
+}
+
+struct binary *executable_of(struct file_cache *cache, pid_t pid, struct error *error)
+{
+    AUTO_FREE char *link = xasprintf("/proc/%d/exe", pid);
+    char name[PATH_MAX] = "";
+    const struct known_file *file = NULL;
+
+    if (readlink(link, name, sizeof name - 1) > 0) {
+        if (text_ends_with(name, " (deleted)"))
+            name[strlen(name) - strlen(" (deleted)")] = '\0';
+        file = file_behind(cache, link, name);
+    }
+    if (!file)
+        fail(error, "process %d runs no program: it has exited, or it is a kernel thread", pid);
+    else if (!file->binary)
+        *error = file->why_not;
+    return file ? file->binary : NULL;
+}
+
+static bool find_bias(const struct binary *binary, const struct mapping *mapping, u64 *bias)
+{
+    each (segment, binary->segments) {
+        if (segment->executable && segment->offset + segment->file_size > mapping->offset &&
+            segment->offset < mapping->offset + (mapping->end - mapping->start)) {
+            *bias = mapping->start - mapping->offset + segment->offset - segment->address;
+            return true;
+        }
+    }
+    return false;
+}
+
+struct image *images_of(struct file_cache *cache, pid_t pid, const struct mapping *mappings)
+{
+    struct image *images = NULL;
+
+    each (mapping, mappings) {
+        AUTO_FREE char *link = NULL;
+        const struct known_file *file;
+        struct image image;
+
+        if (!mapping->executable || !mapping->inode)
+            continue;
+        link = xasprintf("/proc/%d/map_files/%lx-%lx", pid, mapping->start, mapping->end);
+        file = file_behind(cache, link, mapping->name);
+        image.binary = file ? file->binary : NULL;
+        if (image.binary && find_bias(image.binary, mapping, &image.bias) &&
+            !(images && arrlast(images).binary == image.binary && arrlast(images).bias == image.bias))
+            arrput(images, image);
+    }
+    return images;
+}

@@ -1,0 +1,62 @@
+#include "user/target/invoker.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <pwd.h>
+#include <stdlib.h>
+#include <sys/fsuid.h>
+#include <unistd.h>
+
+static bool find_invoker(uid_t *uid, gid_t *gid)
+{
+    const char *user = getenv("SUDO_UID"), *group = getenv("SUDO_GID");
+
+    if (geteuid() || !user || !group)
+        return false;
+    *uid = strtoul(user, NULL, 10);
+    *gid = strtoul(group, NULL, 10);
+    return *uid;
+}
+
+static bool join_groups(const struct passwd *account, gid_t gid)
+{
+    return !(account ? initgroups(account->pw_name, gid) : setgroups(1, &gid));
+}
+
+bool become_invoker(void)
+{
+    const struct passwd *account;
+    uid_t uid;
+    gid_t gid;
+
+    if (!find_invoker(&uid, &gid))
+        return true;
+    account = getpwuid(uid);
+    if (account) {
+        setenv("HOME", account->pw_dir, true);
+        setenv("USER", account->pw_name, true);
+        setenv("LOGNAME", account->pw_name, true);
+    }
+    return join_groups(account, gid) && !setgid(gid) && !setuid(uid);
+}
+
+int open_as_invoker(const char *path, int flags, int mode)
+{
+    uid_t uid;
+    gid_t gid;
+    int fd, saved_errno;
+
+    if (!find_invoker(&uid, &gid))
+        return open(path, flags, mode);
+    if (!join_groups(getpwuid(uid), gid))
+        return -1;
+    setfsgid(gid);
+    setfsuid(uid);
+    fd = open(path, flags, mode);
+    saved_errno = errno;
+    setfsuid(0);
+    setfsgid(getegid());
+    errno = saved_errno;
+    return fd;
+}

@@ -1,0 +1,9 @@
+/* The user who called sudo. What fnbpf runs and writes on their behalf is theirs, not root's. */
+#pragma once
+
+#include <stdbool.h>
+
+/* For good. Does nothing without sudo. */
+bool become_invoker(void);
+/* Like open(), with that user's rights. */
+int open_as_invoker(const char *path, int flags, int mode);

@@ -1,0 +1,155 @@
+#include "user/target/procfs.h"
+
+#include "user/base/containers.h"
+#include "user/base/memory.h"
+#include "user/base/text.h"
+
+#include <dirent.h>
+#include <string.h>
+#include <sys/uio.h>
+
+static FILE *open_in_proc(pid_t pid, const char *name)
+{
+    AUTO_FREE char *path = xasprintf("/proc/%d/%s", pid, name);
+
+    return fopen(path, "re");
+}
+
+struct mapping *mappings_read(pid_t pid)
+{
+    AUTO_FCLOSE FILE *file = open_in_proc(pid, "maps");
+    AUTO_FREE char *line = NULL;
+    struct mapping *mappings = NULL;
+    size_t capacity = 0;
+
+    while (file && getline(&line, &capacity, file) > 0) {
+        struct mapping mapping;
+        char permissions[5];
+        int name_at = 0;
+
+        line[strcspn(line, "\n")] = '\0';
+        if (text_ends_with(line, " (deleted)"))
+            line[strlen(line) - strlen(" (deleted)")] = '\0';
+        if (sscanf(line, "%lx-%lx %4s %lx %*s %lu %n", &mapping.start, &mapping.end, permissions,
+                   &mapping.offset, &mapping.inode, &name_at) != 5)
+            continue;
+        mapping.executable = permissions[2] == 'x';
+        mapping.name = xstrdup(line + name_at);
+        arrput(mappings, mapping);
+    }
+    return mappings;
+}
+
+void mappings_free(struct mapping *mappings)
+{
+    each (mapping, mappings)
+        free(mapping->name);
+    arrfree(mappings);
+}
+
+const struct mapping *mapping_at(const struct mapping *mappings, u64 address)
+{
+    ptrdiff_t index = arrfloor(mappings, address);
+
+    return index >= 0 && address < mappings[index].end ? &mappings[index] : NULL;
+}
+
+bool process_read(pid_t pid, u64 address, void *buffer, size_t size)
+{
+    struct iovec local = {buffer, size}, remote = {(void *)address, size};
+
+    return process_vm_readv(pid, &local, 1, &remote, 1, 0) == (ssize_t)size;
+}
+
+/* The rest of the first line of the file that starts with `prefix`, or NULL. */
+static char *read_field(pid_t pid, const char *name, const char *prefix)
+{
+    AUTO_FCLOSE FILE *file = open_in_proc(pid, name);
+    AUTO_FREE char *line = NULL;
+    size_t capacity = 0;
+
+    while (file && getline(&line, &capacity, file) > 0) {
+        if (text_starts_with(line, prefix))
+            return xstrndup(line + strlen(prefix), strcspn(line, "\n") - strlen(prefix));
+    }
+    return NULL;
+}
+
+static pid_t read_id(pid_t pid, const char *prefix)
+{
+    AUTO_FREE char *field = read_field(pid, "status", prefix);
+
+    return field ? (pid_t)strtol(field, NULL, 10) : 0;
+}
+
+bool process_find(pid_t id, pid_t *pid, struct error *error)
+{
+    *pid = read_id(id, "Tgid:");
+    return *pid || fail(error, "no such process: %d; look its pid up with `pgrep -a NAME`", id);
+}
+
+bool process_is_running(pid_t pid)
+{
+    return read_id(pid, "VmSize:");
+}
+
+char *process_name(pid_t pid)
+{
+    AUTO_FREE char *name = read_field(pid, "comm", "");
+
+    return text_printable(name ?: "?");
+}
+
+static pid_t *numbered_entries(const char *path)
+{
+    DIR *directory = opendir(path);
+    pid_t *ids = NULL;
+
+    if (!directory)
+        return NULL;
+    for (const struct dirent *entry; (entry = readdir(directory));) {
+        pid_t id = (pid_t)strtol(entry->d_name, NULL, 10);
+
+        if (id)
+            arrput(ids, id);
+    }
+    closedir(directory);
+    return ids;
+}
+
+pid_t *process_threads(pid_t pid)
+{
+    AUTO_FREE char *path = xasprintf("/proc/%d/task", pid);
+
+    return numbered_entries(path);
+}
+
+pid_t *process_descendants(pid_t pid)
+{
+    AUTO_ARRFREE pid_t *all = numbered_entries("/proc"), *parents = NULL;
+    pid_t *found = NULL;
+
+    each (candidate, all)
+        arrput(parents, read_id(*candidate, "PPid:"));
+    for (ptrdiff_t done = -1; done < arrlen(found); done++) {
+        for (ptrdiff_t i = 0; i < arrlen(all); i++) {
+            if (parents[i] == (done < 0 ? pid : found[done]) && all[i] != getpid())
+                arrput(found, all[i]);
+        }
+    }
+    return found;
+}
+
+char *process_loader_environment(pid_t pid)
+{
+    AUTO_FCLOSE FILE *file = open_in_proc(pid, "environ");
+    AUTO_FREE char *variable = NULL;
+    char *joined = xstrdup("");
+    size_t capacity = 0;
+
+    while (file && getdelim(&variable, &capacity, '\0', file) > 0) {
+        if (text_starts_with(variable, "LD_"))
+            joined = reconcat(joined, joined, variable, "\n", NULL);
+    }
+    return joined;
+}

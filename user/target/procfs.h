@@ -1,0 +1,33 @@
+/* What /proc says about a live process. */
+#pragma once
+
+#include "bpf/shared/types.h"
+#include "user/base/error.h"
+
+#include <sys/types.h>
+
+struct mapping {
+    u64 start, end;
+    u64 offset;
+    u64 inode;
+    bool executable;
+    char *name; /* a path, a label such as [heap], or "" */
+};
+
+/* A vector sorted by address; NULL once the process is gone. */
+struct mapping *mappings_read(pid_t pid);
+void mappings_free(struct mapping *mappings);
+const struct mapping *mapping_at(const struct mapping *mappings, u64 address);
+
+bool process_read(pid_t pid, u64 address, void *buffer, size_t size);
+/* The process that `id`, which may be a thread's, belongs to. */
+bool process_find(pid_t id, pid_t *pid, struct error *error);
+/* False for a zombie too. */
+bool process_is_running(pid_t pid);
+/* Printable; never NULL. */
+char *process_name(pid_t pid);
+/* These two return vectors. */
+pid_t *process_threads(pid_t pid);
+pid_t *process_descendants(pid_t pid);
+/* The variables that change which libraries the loader picks, joined. Never NULL. */
+char *process_loader_environment(pid_t pid);

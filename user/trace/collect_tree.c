@@ -1,0 +1,278 @@
+#include "user/trace/collect.h"
+
+#include "bpf/shared/histogram.h"
+#include "user/base/containers.h"
+#include "user/base/memory.h"
+#include "user/plan/flow.h"
+#include "user/trace/naming.h"
+
+#include <bpf/bpf.h>
+#include <math.h>
+
+/* How far the cost of a trap in the target may be from the calibrated one. */
+#define CALIBRATION_ERROR 0.15
+/* If samples account for this much of some time, the thread did not sleep in it. */
+#define MOSTLY_RUNNING 0.8
+
+struct node_key {
+    const struct call_node *parent;
+    const char *function, *module, *site;
+    u64 address;
+};
+
+struct bucket {
+    u64 index, count;
+};
+
+/* A node while BPF's contexts are merged into it. */
+struct draft {
+    struct call_node *node;
+    ptrdiff_t parent;
+    double self_ns, unprobed_ns;
+    double error_ns;
+    u64 unprobed_calls;
+    double scale; /* what its children's figures are multiplied by */
+    struct bucket *latencies;
+};
+
+struct collection {
+    struct session *session;
+    struct draft *drafts; /* in the order of profile->nodes */
+    ptrdiff_t *draft_of;  /* by context; -1 if it does not count */
+    struct {
+        struct node_key key;
+        ptrdiff_t value;
+    } * draft_by_key;
+};
+
+static ptrdiff_t find_draft(struct collection *collection, ptrdiff_t parent,
+                            const struct context_details *details)
+{
+    struct call_node *parent_node = parent < 0 ? NULL : collection->drafts[parent].node;
+    struct node_key key = {parent_node, details->function, details->module, details->site,
+                           details->callee->address};
+    ptrdiff_t known = hmgeti(collection->draft_by_key, key);
+    struct call_node *node;
+
+    if (known >= 0)
+        return collection->draft_by_key[known].value;
+    node = profile_add_node(collection->session->profile, parent_node);
+    node->function = details->function;
+    node->module = details->module;
+    node->site = details->site;
+    arrput(collection->drafts, ((struct draft){.node = node, .parent = parent}));
+    hmput(collection->draft_by_key, key, arrlen(collection->drafts) - 1);
+    return arrlen(collection->drafts) - 1;
+}
+
+static bool may_call(const struct function *function)
+{
+    if (function->flags & FUNCTION_RUNTIME)
+        return function->flags & FUNCTION_CALLS_BACK;
+    if (!function->flow)
+        return !(function->flags & FUNCTION_LEAF);
+    each (node, function->flow->nodes) {
+        if (node_is_call(node) || node->flags & NODE_LEAVES)
+            return true;
+    }
+    return false;
+}
+
+static ptrdiff_t merge_context(struct collection *collection, u32 id)
+{
+    struct session *session = collection->session;
+    const struct context *context = &session->kernel.contexts[id];
+    ptrdiff_t parent = context->key.parent ? collection->draft_of[context->key.parent] : -1, index;
+    const struct context_details *details;
+    struct draft *draft;
+
+    if (!context->calls || (context->key.parent ? parent < 0 : context->key.point != session->epoch))
+        return -1;
+    details = context_details(session, id);
+    if (details->is_label) {
+        /* A jump within the caller that could not be told from a tail call at the time. */
+        collection->drafts[parent].self_ns += (double)context->self_ns;
+        session->unprobed_jumps += context->calls;
+        return -1;
+    }
+    index = find_draft(collection, parent, details);
+    draft = &collection->drafts[index];
+    draft->node->calls += context->calls;
+    draft->node->unwound += context->unwound;
+    draft->node->reads += details->reads;
+    draft->node->read_bytes += details->read_bytes;
+    draft->node->recursive |= context->folds_to != id;
+    draft->node->max_ns = MAX(draft->node->max_ns, context->max_ns);
+    draft->self_ns += (double)context->self_ns;
+    draft->error_ns += (double)context->probe_ns * CALIBRATION_ERROR;
+    if (context->key.callee & (CALLEE_IS_ADDRESS | CALLEE_UNPROBED) && may_call(details->callee) &&
+        context->depth < session->options->max_depth) {
+        draft->unprobed_calls += context->calls;
+        draft->unprobed_ns += (double)context->self_ns;
+    }
+    return index;
+}
+
+/* Moves the time that a callee was given after it had returned to the caller that spent it. */
+static void settle_dispute(struct collection *collection, u32 id)
+{
+    const struct context *context = &collection->session->kernel.contexts[id];
+    ptrdiff_t rival = context->rival_samples ? collection->draft_of[context->rival] : -1;
+    struct draft *draft = &collection->drafts[collection->draft_of[id]];
+    double disputed = (double)MAX(context->disputed_ns, 0);
+    double samples = context->own_samples + context->rival_samples;
+    double sampled = samples * SAMPLE_PERIOD_NS;
+    double running = sampled >= MOSTLY_RUNNING * disputed ? disputed : sampled;
+    double moved = samples ? running * context->rival_samples / samples : 0;
+    double fewer = MIN(context->own_samples, context->rival_samples);
+    double error = fmin(disputed, SAMPLE_PERIOD_NS * sqrt(fewer + 1));
+
+    draft->error_ns += error;
+    if (rival < 0)
+        return;
+    draft->self_ns -= moved;
+    collection->drafts[rival].self_ns += moved;
+}
+
+static void scale_draft(struct collection *collection, struct draft *draft)
+{
+    struct call_node *node = draft->node;
+    double scale = draft->parent < 0 ? 1 : collection->drafts[draft->parent].scale;
+    double probed = (double)(node->calls - draft->unprobed_calls);
+    struct profile *profile = collection->session->profile;
+
+    draft->scale = scale;
+    if (draft->unprobed_calls && probed) {
+        /* The calls that ran before their probes arrived are taken to be like the rest. */
+        draft->scale *= (double)node->calls / probed;
+        draft->self_ns = (draft->self_ns - draft->unprobed_ns) * (double)node->calls / probed;
+    } else if (draft->unprobed_calls) {
+        profile_note(profile, profile_format(profile,
+                                             "what %s called is missing: it ran only before its "
+                                             "probes arrived",
+                                             node->function));
+    }
+    node->estimated = scale > 1;
+    node->calls = llround((double)node->calls * scale);
+    node->unwound = llround((double)node->unwound * scale);
+    draft->self_ns *= scale;
+    node->self_error_ns = llround(draft->error_ns * scale);
+}
+
+/*
+ * Noise in the probes' cost leaves some self times below zero. Rounding them all up would inflate
+ * the totals, so each subtree keeps its measured total and its parts shrink to fit.
+ */
+static void fit_self_times(struct collection *collection)
+{
+    ptrdiff_t count = arrlen(collection->drafts);
+    AUTO_FREE double *measured = NEW_ARRAY(double, count), *parts = NEW_ARRAY(double, count);
+    AUTO_FREE double *shrink = NEW_ARRAY(double, count);
+
+    for (ptrdiff_t i = count - 1; i >= 0; i--) {
+        const struct draft *draft = &collection->drafts[i];
+
+        measured[i] += draft->self_ns;
+        parts[i] += fmax(draft->self_ns, 0);
+        if (draft->parent >= 0) {
+            measured[draft->parent] += measured[i];
+            parts[draft->parent] += fmax(measured[i], 0);
+        }
+    }
+    for (ptrdiff_t i = 0; i < count; i++) {
+        const struct draft *draft = &collection->drafts[i];
+        double total = fmax(measured[i], 0) * (draft->parent < 0 ? 1 : shrink[draft->parent]);
+
+        shrink[i] = parts[i] > 0 ? total / parts[i] : 0;
+        draft->node->self_ns = llround(fmax(draft->self_ns, 0) * shrink[i]);
+    }
+}
+
+static u64 percentile(const struct draft *draft, double fraction)
+{
+    u64 rank = (u64)ceil((double)draft->node->timed_calls * fraction), seen = 0;
+
+    each (bucket, draft->latencies) {
+        seen += bucket->count;
+        if (seen >= rank)
+            return seen == draft->node->timed_calls && bucket->count == 1
+                       ? draft->node->max_ns
+                       : MIN(histogram_value(bucket->index), draft->node->max_ns);
+    }
+    return 0;
+}
+
+static void collect_latencies(struct collection *collection)
+{
+    int map = collection->session->kernel.latencies;
+    struct latency_key key, *previous = NULL;
+    u64 count;
+
+    for (; !bpf_map_get_next_key(map, previous, &key); previous = &key) {
+        ptrdiff_t index =
+            key.context < arrlen(collection->draft_of) ? collection->draft_of[key.context] : -1;
+
+        if (index < 0 || bpf_map_lookup_elem(map, &key, &count))
+            continue;
+        arrput(collection->drafts[index].latencies, ((struct bucket){key.bucket, count}));
+        collection->drafts[index].node->timed_calls += count;
+    }
+    each (draft, collection->drafts) {
+        arrsort(draft->latencies, compare_keys);
+        draft->node->p50_ns = percentile(draft, 0.50);
+        draft->node->p99_ns = percentile(draft, 0.99);
+        arrfree(draft->latencies);
+    }
+}
+
+/* A root that was never called still gets its row, unless it is one of many that a glob found. */
+static void add_idle_roots(struct collection *collection)
+{
+    struct session *session = collection->session;
+    struct profile *profile = session->profile;
+    bool any_called = profile->roots;
+
+    each (root, session->roots) {
+        const struct function *function = (*root);
+        struct context_details details = {
+            .function = profile_string(profile, function->name),
+            .module = profile_string(profile, function->module->binary->name),
+            .callee = function,
+        };
+        bool is_listed = false;
+
+        if (any_called && arrlen(session->roots) > arrlen(session->options->roots))
+            return;
+        each (node, profile->roots)
+            is_listed |= (*node)->function == details.function;
+        if (is_listed)
+            continue;
+        details.site = name_code_position(session, function->module->binary, function->address);
+        find_draft(collection, -1, &details);
+    }
+}
+
+void collect_tree(struct session *session)
+{
+    struct collection collection = {.session = session};
+    u32 count = MIN(*session->kernel.last_context + 1, MAX_CONTEXTS);
+
+    arrput(collection.draft_of, -1);
+    for (u32 id = 1; id < count; id++) {
+        ptrdiff_t draft = merge_context(&collection, id);
+
+        arrput(collection.draft_of, draft);
+    }
+    for (u32 id = 1; id < count; id++) {
+        if (collection.draft_of[id] >= 0 && session->kernel.contexts[id].disputed_ns)
+            settle_dispute(&collection, id);
+    }
+    add_idle_roots(&collection);
+    each (draft, collection.drafts)
+        scale_draft(&collection, draft);
+    fit_self_times(&collection);
+    collect_latencies(&collection);
+    arrfree(collection.drafts);
+    arrfree(collection.draft_of);
+    hmfree(collection.draft_by_key);
+}

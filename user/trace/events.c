@@ -1,0 +1,97 @@
+#include "user/trace/events.h"
+
+#include "user/base/clock.h"
+#include "user/base/containers.h"
+#include "user/trace/naming.h"
+#include "user/trace/reads.h"
+
+#include <bpf/libbpf.h>
+#include <errno.h>
+
+#define EVENTS_PER_TURN 8192
+
+static void emit(const struct session *session, const struct trace_event *event)
+{
+    const struct event_sink *sink = &session->observer->events;
+
+    if (sink->write)
+        sink->write(sink->context, event);
+}
+
+static void announce_context(struct session *session, u32 id)
+{
+    struct context_details *details = context_details(session, id);
+    u32 parent = session->kernel.contexts[id].key.parent;
+
+    if (details->announced)
+        return;
+    details->announced = true;
+    if (parent)
+        announce_context(session, parent);
+    details = context_details(session, id);
+    emit(session, &(struct trace_event){.kind = TRACE_CONTEXT,
+                                        .context = id,
+                                        .parent = parent,
+                                        .function = details->function,
+                                        .site = details->site});
+}
+
+static void announce_loss(struct session *session, struct trace_event at, u64 count)
+{
+    at.kind = TRACE_LOST;
+    at.count = count;
+    session->announced_losses += count;
+    emit(session, &at);
+}
+
+int handle_event(void *context, void *data, size_t size)
+{
+    static const enum trace_event_kind kinds[] = {TRACE_CALL, TRACE_RETURN, TRACE_UNWIND, TRACE_READ};
+    struct session *session = context;
+    const struct event *raw = data;
+    const struct context_details *details;
+    struct trace_event event = {
+        .kind = kinds[raw->kind],
+        .time_ns = raw->time_ns,
+        .pid = raw->pid,
+        .tid = raw->tid,
+        .depth = raw->kind == EVENT_SAMPLE && raw->depth ? raw->depth - 1 : raw->depth,
+        .context = raw->context,
+        .duration_ns = MAX(raw->duration_ns, 0),
+        .has_mutex = raw->has_mutex,
+        .has_result = raw->has_result,
+        .mutex = raw->mutex,
+        .result = raw->result,
+    };
+    int status = ++session->events_this_turn < EVENTS_PER_TURN ? 0 : -EAGAIN;
+
+    if (raw->lost_before)
+        announce_loss(session, event, raw->lost_before);
+    if (size == sizeof(struct sample_event) && !record_sample(session, data, &event))
+        return status;
+    details = context_details(session, event.context);
+    if (!session->observer->events.write || details->is_label)
+        return status;
+    event.function = event.function ?: details->function;
+    event.site = details->site;
+    if (event.has_mutex)
+        event.mutex_name = name_variable(session, session->processes[raw->process], event.mutex);
+    announce_context(session, event.context);
+    emit(session, &event);
+    return status;
+}
+
+bool consume_events(struct session *session)
+{
+    session->events_this_turn = 0;
+    return ring_buffer__consume(session->event_ring) == -EAGAIN;
+}
+
+void announce_remaining_losses(struct session *session)
+{
+    u64 lost = session->kernel.counters->lost_events;
+
+    if (lost > session->announced_losses)
+        announce_loss(session, (struct trace_event){.time_ns = now_ns()},
+                      lost - session->announced_losses);
+}

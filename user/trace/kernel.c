@@ -1,0 +1,113 @@
+#include "user/trace/kernel.h"
+
+#include "user/base/memory.h"
+#include "user/trace/links.h"
+
+#include "tracer.skel.h"
+
+#include <bpf/bpf.h>
+#include <errno.h>
+#include <sys/mman.h>
+
+#define EVENT_STREAM_RING_BYTES (1 << 25)
+
+static int print_if_debugging(enum libbpf_print_level level, const char *format, va_list arguments)
+{
+    return level == LIBBPF_WARN && getenv("FNBPF_DEBUG") ? vfprintf(stderr, format, arguments) : 0;
+}
+
+static size_t table_bytes(const struct bpf_map *map)
+{
+    return (size_t)bpf_map__value_size(map) * bpf_map__max_entries(map);
+}
+
+static void *map_table(const struct bpf_map *map, bool *failed)
+{
+    void *table =
+        mmap(NULL, table_bytes(map), PROT_READ | PROT_WRITE, MAP_SHARED, bpf_map__fd(map), 0);
+
+    *failed |= table == MAP_FAILED;
+    return table == MAP_FAILED ? NULL : table;
+}
+
+static bool map_tables(struct kernel *kernel)
+{
+    const struct tracer_bpf *skeleton = kernel->skeleton;
+    bool failed = false;
+
+    kernel->tables = (struct plan_tables){
+        .sites = map_table(skeleton->maps.sites, &failed),
+        .points = map_table(skeleton->maps.points, &failed),
+        .functions = map_table(skeleton->maps.functions, &failed),
+        .ops = map_table(skeleton->maps.recipe_ops, &failed),
+    };
+    kernel->contexts = map_table(skeleton->maps.contexts, &failed);
+    return !failed;
+}
+
+static bool explain_load_failure(struct error *error)
+{
+    if (errno == EPERM)
+        return fail(error, "not allowed to load BPF programs: fnbpf must run as root, so use sudo");
+    if (access("/sys/kernel/btf/vmlinux", F_OK))
+        return fail(error, "this kernel has no BTF; fnbpf needs CONFIG_DEBUG_INFO_BTF=y");
+    return fail_errno(error, "the kernel refused fnbpf's BPF programs (FNBPF_DEBUG=1 shows why)");
+}
+
+bool kernel_load(struct kernel *kernel, bool many_events, struct error *error)
+{
+    struct tracer_bpf *skeleton;
+
+    libbpf_set_print(print_if_debugging);
+    skeleton = kernel->skeleton = tracer_bpf__open();
+    if (!skeleton)
+        return explain_load_failure(error);
+    bpf_program__set_expected_attach_type(skeleton->progs.on_site, ATTACH_UPROBE_MULTI);
+    if (many_events)
+        bpf_map__set_max_entries(skeleton->maps.events, EVENT_STREAM_RING_BYTES);
+    if (tracer_bpf__load(skeleton) || !map_tables(kernel) || tracer_bpf__attach(skeleton))
+        return explain_load_failure(error);
+    kernel->settings = &skeleton->bss->settings;
+    kernel->counters = &skeleton->bss->counters;
+    kernel->last_context = &skeleton->bss->last_context;
+    kernel->site_program = bpf_program__fd(skeleton->progs.on_site);
+    kernel->timer_program = bpf_program__fd(skeleton->progs.on_timer);
+    kernel->targets = bpf_map__fd(skeleton->maps.targets);
+    kernel->biases = bpf_map__fd(skeleton->maps.biases);
+    kernel->latencies = bpf_map__fd(skeleton->maps.latencies);
+    kernel->mutexes = bpf_map__fd(skeleton->maps.mutexes);
+    kernel->asked = bpf_map__fd(skeleton->maps.asked);
+    kernel->followed_pids = bpf_map__fd(skeleton->maps.followed_pids);
+    kernel->requests = bpf_map__fd(skeleton->maps.requests);
+    kernel->events = bpf_map__fd(skeleton->maps.events);
+    return true;
+}
+
+static void unmap_table(const void *table, const struct bpf_map *map)
+{
+    if (table)
+        munmap((void *)table, table_bytes(map));
+}
+
+void kernel_unload(struct kernel *kernel)
+{
+    struct tracer_bpf *skeleton = kernel->skeleton;
+
+    if (!skeleton)
+        return;
+    unmap_table(kernel->tables.sites, skeleton->maps.sites);
+    unmap_table(kernel->tables.points, skeleton->maps.points);
+    unmap_table(kernel->tables.functions, skeleton->maps.functions);
+    unmap_table(kernel->tables.ops, skeleton->maps.recipe_ops);
+    unmap_table(kernel->contexts, skeleton->maps.contexts);
+    tracer_bpf__destroy(skeleton);
+}
+
+void kernel_flush_threads(struct kernel *kernel)
+{
+    AUTO_CLOSE int iterator = bpf_iter_create(bpf_link__fd(kernel->skeleton->links.on_stop));
+    char nothing;
+
+    while (read(iterator, &nothing, sizeof nothing) < 0 && errno == EAGAIN)
+        continue;
+}

@@ -1,0 +1,104 @@
+#include "user/trace/naming.h"
+
+#include "user/base/containers.h"
+#include "user/base/memory.h"
+#include "user/base/text.h"
+#include "user/binary/lines.h"
+#include "user/binary/names.h"
+#include "user/binary/unwind.h"
+#include "user/trace/processes.h"
+#include "user/trace/requests.h"
+
+#include <string.h>
+
+static const char *name_symbol(struct session *session, const char *symbol)
+{
+    AUTO_FREE char *name = name_for_display(symbol);
+
+    return profile_string(session->profile, name);
+}
+
+const char *name_function_at(struct session *session, struct binary *binary, u64 address)
+{
+    struct region region = {.start = address};
+    AUTO_FREE char *name = NULL;
+
+    if (!binary_region(binary, address, &region) || !region.symbol)
+        return profile_format(session->profile, "%s+0x%lx", binary->name, region.start);
+    name = xstrdup(region.symbol->name);
+    if (symbol_is_cold_part(region.symbol))
+        *strstr(name, ".cold") = '\0';
+    return name_symbol(session, name);
+}
+
+const char *name_code_position(struct session *session, struct binary *binary, u64 address)
+{
+    const struct symbol *symbol = symbol_containing(binary_functions(binary), address);
+    AUTO_FREE char *name = NULL;
+    struct source_line line;
+
+    if (binary_source_line(binary, address, &line) && line.number)
+        return profile_format(session->profile, "%s:%d", text_base_name(line.path), line.number);
+    if (!symbol || symbol->address == address)
+        return profile_format(session->profile, "%s+0x%lx", binary->name, address);
+    name = name_without_signature(symbol->name);
+    return profile_format(session->profile, "%s+0x%lx", name, address - symbol->address);
+}
+
+const char *name_variable(struct session *session, const struct process *process, u64 address)
+{
+    const struct loaded_module *loaded = process_module_at(process, address);
+    const struct symbol *symbol =
+        loaded ? symbol_containing(binary_variables(loaded->module->binary), address - loaded->bias)
+               : NULL;
+    u64 offset = symbol ? address - loaded->bias - symbol->address : 0;
+
+    if (!symbol)
+        return NULL;
+    return offset ? profile_format(session->profile, "%s+0x%lx", name_symbol(session, symbol->name),
+                                   offset)
+                  : name_symbol(session, symbol->name);
+}
+
+static const char *name_call_site(struct session *session, u32 point)
+{
+    const struct location *call = &session->plan->points[point].location;
+
+    while (arrlenu(session->point_names) <= point)
+        arrput(session->point_names, NULL);
+    if (!session->point_names[point])
+        session->point_names[point] =
+            point ? name_code_position(session, call->module->binary, call->address)
+                  : profile_string(session->profile, "");
+    return session->point_names[point];
+}
+
+static void describe(struct session *session, const struct context *context,
+                     struct context_details *details)
+{
+    u32 point = context->key.parent ? context->key.point : 0, id = context->key.callee;
+    const char *used_name = session->plan->points[point].callee_name;
+    const struct function *callee;
+
+    if (context->key.callee & CALLEE_IS_ADDRESS)
+        id = resolve_target(session, session->processes[context->process], point,
+                            context->key.callee & ~CALLEE_IS_ADDRESS);
+    callee = details->callee = session->plan->functions[id & ~TARGET_IS_LABEL];
+    details->is_label = id & TARGET_IS_LABEL;
+    details->function = used_name ? name_symbol(session, used_name)
+                                  : profile_string(session->profile, callee->name);
+    details->module = profile_string(session->profile,
+                                     callee->module ? callee->module->binary->name : "");
+    details->site = context->key.parent
+                        ? name_call_site(session, point)
+                        : name_code_position(session, callee->module->binary, callee->address);
+}
+
+struct context_details *context_details(struct session *session, u32 context)
+{
+    while (arrlenu(session->contexts) <= context)
+        arrput(session->contexts, (struct context_details){0});
+    if (!session->contexts[context].callee)
+        describe(session, &session->kernel.contexts[context], &session->contexts[context]);
+    return &session->contexts[context];
+}

@@ -1,0 +1,12 @@
+/* Names for what BPF knows by number or address. The strings are the profile's. */
+#pragma once
+
+#include "user/trace/session.h"
+
+/* Valid until the next call. */
+struct context_details *context_details(struct session *session, u32 context);
+/* file:line, or failing that function+0xOFFSET. */
+const char *name_code_position(struct session *session, struct binary *binary, u64 address);
+const char *name_function_at(struct session *session, struct binary *binary, u64 address);
+/* symbol or symbol+0xOFFSET, or NULL. */
+const char *name_variable(struct session *session, const struct process *process, u64 address);

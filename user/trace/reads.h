@@ -1,0 +1,12 @@
+/* Turns timer samples into reads, and sums them by context, instruction and object. */
+#pragma once
+
+#include "user/trace/session.h"
+
+/* Fills in the read's part of `event`. False if the sample shows no certain read in the extent. */
+bool record_sample(struct session *session, const struct sample_event *sample,
+                   struct trace_event *event);
+/* Left to the end, because it may have to load debug information. */
+void name_reading_instructions(struct session *session);
+/* Forgets the reads so far. */
+void reads_reset(struct session *session);

@@ -1,0 +1,168 @@
+#include "user/trace/requests.h"
+
+#include "user/base/clock.h"
+#include "user/base/containers.h"
+#include "user/base/text.h"
+#include "user/binary/relocations.h"
+#include "user/trace/processes.h"
+#include "user/trace/roots.h"
+
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+
+int queue_request(void *context, void *data, size_t size)
+{
+    struct session *session = context;
+
+    if (size >= sizeof(struct request))
+        arrput(session->requests, *(const struct request *)data);
+    return 0;
+}
+
+/* A pointer to `strcmp` leads to some variant of it, but the program took it by that name. */
+static const char *imported_name(const struct process *process, u64 address)
+{
+    each (loaded, process->modules) {
+        if (loaded->module->is_runtime)
+            continue;
+        each (relocation, binary_relocations(loaded->module->binary)) {
+            u64 value;
+
+            if (relocation->name && !text_starts_with(relocation->name, "_ZT") &&
+                process_read(process->pid, loaded->bias + relocation->address, &value, sizeof value) &&
+                value == address)
+                return relocation->name;
+        }
+    }
+    return NULL;
+}
+
+static const char *name_of_unfiled_code(const struct process *process, u64 address)
+{
+    const struct mapping *mapping = mapping_at(process->mappings, address);
+
+    return mapping && mapping->name[0] == '[' ? mapping->name : GENERATED_CODE;
+}
+
+u32 resolve_target(struct session *session, struct process *process, u32 point, u64 address)
+{
+    u32 value = hmget(process->targets, address);
+    struct location target = process_locate(process, address);
+    const char *name = NULL;
+
+    if (value)
+        return value;
+    if (!target.module) {
+        process_refresh(session, process);
+        target = process_locate(process, address);
+    }
+    if (!target.module)
+        name = name_of_unfiled_code(process, address);
+    else if (target.module->is_runtime && !(session->kernel.tables.points[point].flags & POINT_IN_RUNTIME))
+        name = imported_name(process, address);
+    value = plan_target(session->plan, point, target, name);
+    hmput(process->targets, address, value);
+    return value;
+}
+
+static void on_libraries_changed(struct session *session, struct process *process)
+{
+    bool first_time = !process->libraries_are_loaded;
+
+    process_refresh(session, process);
+    search_new_modules(session, process);
+    if (first_time && process->libraries_are_loaded && !session->roots_were_checked) {
+        session->roots_were_checked = true;
+        check_roots_were_found(session, true);
+    }
+}
+
+static void on_exec(struct session *session, pid_t pid)
+{
+    struct process *process = process_with_pid(session, pid);
+    struct error error;
+
+    if (process)
+        process_retire(session, process);
+    process = process_follow(session, pid);
+    if (!process)
+        return;
+    if (process_identify(session, process, &error))
+        on_libraries_changed(session, process);
+    else if (session->options->command && !session->roots_were_checked)
+        session_fail(session, &error);
+    else if (process_is_running(pid))
+        profile_note(session->profile, error.message);
+}
+
+static void plan_for(struct session *session, const struct request *request)
+{
+    struct process *process;
+    u32 function;
+
+    if (request->kind == REQUEST_CHILD || request->kind == REQUEST_VFORK) {
+        process_follow_child(session, (pid_t)request->subject, (pid_t)request->process,
+                             request->kind == REQUEST_VFORK);
+        session->unheld_children += request->kind == REQUEST_CHILD && !session->options->command;
+        return;
+    }
+    if (request->kind == REQUEST_EXEC) {
+        on_exec(session, (pid_t)request->subject);
+        return;
+    }
+    process = session->processes[request->process];
+    if (request->kind == REQUEST_FORK) {
+        hold_at_next_fork((pid_t)request->subject);
+    } else if (request->kind == REQUEST_LIBRARIES) {
+        /* The hook of the program before an exec still works for the one after it. */
+        process = process_with_pid(session, process->pid);
+        if (process)
+            on_libraries_changed(session, process);
+    } else if (request->kind == REQUEST_PROBE) {
+        plan_probe_point(session->plan, request->point);
+    } else {
+        function = request->kind == REQUEST_NEEDS
+                       ? request->subject
+                       : resolve_target(session, process, request->point, request->subject);
+        if (!(function & TARGET_IS_LABEL))
+            plan_provide(session->plan, function, request->needs, request->waiting_point);
+    }
+}
+
+static void answer(struct session *session, const struct request *request)
+{
+    u32 answered = REQUEST_ANSWERED;
+
+    if (request->kind == REQUEST_TARGET) {
+        struct process *process = session->processes[request->process];
+        struct process_key key = {request->subject, request->process};
+        u32 value = hmget(process->targets, request->subject);
+
+        if (value && process->is_live &&
+            !bpf_map_update_elem(session->kernel.targets, &key, &value, BPF_ANY)) {
+            bpf_map_delete_elem(session->kernel.asked, request);
+            return;
+        }
+    }
+    if (request->kind >= REQUEST_LIBRARIES)
+        bpf_map_delete_elem(session->kernel.asked, request);
+    else
+        bpf_map_update_elem(session->kernel.asked, request, &answered, BPF_EXIST);
+}
+
+void answer_requests(struct session *session)
+{
+    ring_buffer__consume(session->request_ring);
+    if (!arrlen(session->requests))
+        return;
+    each (request, session->requests) {
+        if (!session->failed)
+            plan_for(session, request);
+    }
+    if (!session->failed && commit_plan(session)) {
+        each (request, session->requests)
+            answer(session, request);
+    }
+    arrclear(session->requests);
+    session->last_request_at = now_ns();
+}

@@ -1,0 +1,46 @@
+/* Traces a process or a command and fills a profile. */
+#pragma once
+
+#include "user/binary/pattern.h"
+#include "user/profile/event.h"
+#include "user/profile/profile.h"
+
+#include <sys/types.h>
+
+#define UNLIMITED_DEPTH (~0U)
+
+struct trace_options {
+    pid_t pid;            /* either this */
+    char **command;       /* or this, which ends with NULL */
+    struct pattern *roots, *leaves; /* vectors, as is the next */
+    char **followed_libraries;
+    u64 duration_ns, max_roots; /* 0: no limit */
+    u32 max_depth;
+    bool reads;
+};
+
+struct trace_progress {
+    u64 elapsed_ns, root_calls, sites, lost_events;
+};
+
+struct trace_observer {
+    struct event_sink events; /* `write` is NULL unless they are wanted */
+    void (*started)(void *context, const struct profile *profile);
+    void (*progress)(void *context, const struct trace_progress *progress);
+    void (*warn)(void *context, const char *message);
+    void *context;
+};
+
+struct session;
+
+struct session *session_create(const struct trace_options *options,
+                               const struct trace_observer *observer);
+/* Removes every probe. */
+void session_destroy(struct session *session);
+
+/* Returns when the trace is over, with its probes being removed in the background. */
+bool session_run(struct session *session, struct profile *profile, struct error *error);
+/* Whether a launched command is still running. */
+bool session_command_runs(struct session *session);
+/* Waits for a launched command and returns its exit status; 0 for an attached process. */
+int session_finish(struct session *session);
