@@ -27,6 +27,9 @@ build/%.o: %.c
 	@mkdir -p $(@D)
 	$(CC) $(HOST_FLAGS) $(CFLAGS) -MMD -c -o $@ $<
 
+build/floor: build/tests/bench/floor.o $(filter-out build/user/cli/%,$(OBJECTS))
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
+
 build/user/trace/kernel.o: build/bpf/tracer.skel.h
 
 build/bpf/tracer.o: bpf/tracer.bpf.c $(wildcard bpf/*.h bpf/shared/*.h vmlinux/*.h)

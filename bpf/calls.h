@@ -11,26 +11,23 @@ struct recipe_run {
     u32 first_op;
 };
 
-VERIFIED_ONCE int run_op(struct thread *thread, u32 index)
-{
-    const struct recipe_op *op = entry_at(&recipe_ops, index);
-
-    if (thread && op)
-        recipe_step(&thread->machine, op);
-    return 0;
-}
-
 static long run_next_op(u32 index, struct recipe_run *run)
 {
-    run_op(run->thread, run->first_op + index);
+    const struct recipe_op *op = entry_at(&recipe_ops, run->first_op + index);
+
+    if (op)
+        recipe_step(&run->thread->machine, op);
     return 0;
 }
 
 VERIFIED_ONCE int run_recipe(struct thread *thread, u32 first_op, u32 length)
 {
-    struct recipe_run run = {thread, first_op};
+    struct recipe_run run = {.first_op = first_op};
 
-    bpf_loop(length, run_next_op, &run, 0);
+    if (!thread)
+        return 0;
+    run.thread = thread;
+        bpf_loop(length, run_next_op, &run, 0);
     return 0;
 }
 
@@ -47,15 +44,12 @@ struct prediction {
 };
 
 /* Leaves the registers as they were. False if the recipe has no answer. */
-VERIFIED_ONCE int run_brief_recipe(struct thread *thread, stretch_t stretch, bool needs_target,
-                                   struct prediction *prediction)
+static __always_inline bool run_brief_recipe(struct thread *thread, stretch_t stretch,
+                                             bool needs_target, struct prediction *prediction)
 {
-    struct registers *registers;
+    struct registers *registers = &thread->machine.now;
     bool known;
 
-    if (!thread || !prediction)
-        return false;
-    registers = &thread->machine.now;
     if (stretch_brief_length(stretch)) {
         thread->saved = *registers;
         run_recipe(thread, stretch_first_op(stretch), stretch_brief_length(stretch));
@@ -97,40 +91,52 @@ static __always_inline u32 flags_for(const struct function_entry *function)
            (function->flags & FUNCTION_SLOW_START ? FRAME_SLOW : 0);
 }
 
+/* Functions that tail-call each other for ever use no stack, so neither may we. */
+VERIFIED_ONCE int pop_tail_frames(struct thread *thread)
+{
+    for (int i = 0; thread && i < 8; i++) {
+        struct frame *top = top_frame(thread);
+
+        if (!top || !(top->flags & FRAME_TAIL))
+            break;
+        pop_frame(thread, ENDED_ON_TIME);
+    }
+    return 0;
+}
+
+static __always_inline bool count_in_context(struct thread *thread, struct context_key key)
+{
+    struct frame *incoming = &thread->incoming;
+    u32 id = context_find(key, thread->process);
+    struct context *edge = id ? context_at(id) : NULL, *context = edge;
+
+    if (edge && edge->folds_to != id)
+        context = context_at(edge->folds_to);
+    if (!context)
+        return false;
+    COUNT(edge->calls);
+    incoming->edge = id;
+    incoming->context = edge->folds_to;
+    incoming->level = context->depth;
+    if (context->depth >= settings.max_depth)
+        incoming->flags |= FRAME_OPAQUE;
+    if (incoming->flags & FRAME_TAIL && edge->folds_to != id)
+        pop_tail_frames(thread);
+    return true;
+}
+
 /* Counts thread->incoming as a call from the context `parent`, and pushes it. */
 VERIFIED_ONCE int count_call(struct thread *thread, u32 parent, u32 point, u64 callee)
 {
-    struct context_key key = {parent, point, callee};
-    struct context *edge, *context;
-    struct frame *incoming;
-
     if (!thread)
         return false;
-    incoming = &thread->incoming;
-    incoming->context = parent;
-    if (incoming->flags & FRAME_SILENT)
-        return push_frame(thread);
-    incoming->edge = context_find(&key, thread->process);
-    edge = entry_at(&contexts, incoming->edge);
-    context = edge ? entry_at(&contexts, edge->folds_to) : NULL;
-    if (!incoming->edge || !context) {
+    thread->incoming.context = parent;
+    if (!(thread->incoming.flags & FRAME_SILENT) &&
+        !count_in_context(thread, (struct context_key){parent, point, callee})) {
         COUNT(counters.lost_contexts);
-        incoming->flags |= FRAME_SILENT | FRAME_OPAQUE;
-        return parent && push_frame(thread);
-    }
-    COUNT(edge->calls);
-    incoming->context = edge->folds_to;
-    if (context->depth >= settings.max_depth)
-        incoming->flags |= FRAME_OPAQUE;
-    /* Functions that tail-call each other for ever use no stack, so neither may we. */
-    if (incoming->flags & FRAME_TAIL && edge != context) {
-        for (int i = 0; i < 8; i++) {
-            struct frame *top = top_frame(thread);
-
-            if (!top || !(top->flags & FRAME_TAIL))
-                break;
-            pop_frame(thread, ENDED_ON_TIME);
-        }
+        thread->incoming.flags |= FRAME_SILENT | FRAME_OPAQUE;
+        if (!parent)
+            return false;
     }
     return push_frame(thread);
 }
@@ -140,7 +146,6 @@ static __always_inline u32 prepare_incoming(struct thread *thread, struct frame 
                                             u32 point_id, const struct point *point, u64 sp)
 {
     struct frame *incoming = &thread->incoming;
-    struct context *context = entry_at(&contexts, caller->context);
     bool silent = caller->flags & FRAME_OPAQUE;
 
     *incoming = (struct frame){.flags = silent ? FRAME_SILENT | FRAME_OPAQUE : 0};
@@ -161,7 +166,7 @@ static __always_inline u32 prepare_incoming(struct thread *thread, struct frame 
         recipe_read_memory(sp, sizeof(u64), &incoming->return_address);
     }
     return (incoming->flags & FRAME_WANTS_EXIT ? NEED_EXIT : 0) |
-           (!silent && context && context->depth + 1 < settings.max_depth ? NEED_CALLS : 0);
+           (!silent && caller->level + 1U < settings.max_depth ? NEED_CALLS : 0);
 }
 
 /* Returns the function at `target`, or 0 if user space has not said yet. */
@@ -207,15 +212,12 @@ static __always_inline bool move_to_module(struct thread *thread, u32 module)
 }
 
 /* Pushes the frame of a known function and goes on into it. */
-VERIFIED_ONCE int enter_function(struct thread *thread, stretch_t stretch, u32 parent, u64 callee)
+static __always_inline int enter_function(struct thread *thread, stretch_t stretch, u32 parent,
+                                          u64 callee, const struct function_entry *function)
 {
-    const struct function_entry *function = entry_at(&functions, (u32)callee);
-    struct frame *incoming;
+    struct frame *incoming = &thread->incoming;
     stretch_t entry;
 
-    if (!thread || !function)
-        return 0;
-    incoming = &thread->incoming;
     incoming->function = callee;
     incoming->flags |= flags_for(function);
     entry = callee & CALLEE_UNPROBED ? 0 : function->entry;
@@ -274,7 +276,7 @@ VERIFIED_ONCE int call_or_jump(struct thread *thread, stretch_t stretch, u64 sp,
     if (!callee)
         return count_call(thread, parent, point_id, target | CALLEE_IS_ADDRESS);
     return enter_function(thread, stretch, parent,
-                          callee | (missing & NEED_CALLS ? CALLEE_UNPROBED : 0));
+                          callee | (missing & NEED_CALLS ? CALLEE_UNPROBED : 0), function);
 }
 
 VERIFIED_ONCE int return_from_function(struct thread *thread, stretch_t stretch)
@@ -342,7 +344,7 @@ static long follow_next(u32 index, struct thread **thread)
 
 static __always_inline void follow_stretches(struct thread *thread)
 {
-    if (!thread->stretch)
+    if (!thread->stretch || !follow_stretch(thread))
         return;
     bpf_loop(MAX_CHAINED_STRETCHES, follow_next, &thread, 0);
     if (thread->stretch && thread->depth)

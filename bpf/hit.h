@@ -25,14 +25,18 @@ static __always_inline void copy_registers(u64 *to, const struct pt_regs *regs)
     to[R_TLS] = bpf_get_current_task_btf()->thread.fsbase;
 }
 
-static __always_inline void begin_root_call(struct thread *thread, u32 function)
+static __always_inline void begin_root_call(struct thread *thread, u32 id,
+                                            const struct function_entry *function)
 {
     if (COUNT(counters.roots_begun) >= settings.max_roots)
         return;
+    if (!(function->provides & NEED_EXIT))
+        ask_about(thread, REQUEST_ROOT_RETURN, thread->incoming.return_address, id, 0);
+    if (function->provides & NEED_EXIT)
+        thread->incoming.flags |= FRAME_WANTS_EXIT;
     thread->epoch = settings.epoch;
     thread->inherited = false;
-    thread->incoming.flags |= FRAME_WANTS_EXIT;
-    count_call(thread, 0, thread->epoch, function);
+    count_call(thread, 0, thread->epoch, id);
 }
 
 /* An entry site has fired, with `live` frames left. Returns whether the function has a frame. */
@@ -70,7 +74,7 @@ VERIFIED_ONCE int announce_entry(struct thread *thread, u32 id, u32 live, u64 no
     if (function->lock_operation && lock_call_begin(thread, function->lock_operation))
         thread->incoming.flags |= FRAME_LOCK;
     if (!caller) {
-        begin_root_call(thread, id);
+        begin_root_call(thread, id, function);
     } else {
         if (caller->flags & FRAME_OPAQUE || !(function->flags & FUNCTION_ROOT))
             thread->incoming.flags |= FRAME_SILENT | FRAME_OPAQUE;
@@ -87,18 +91,22 @@ static __always_inline bool is_escape(stretch_t stretch)
 }
 
 /* Returns whether the site runs in the extent, with the shadow stack brought up to date. */
-VERIFIED_ONCE int locate_site(struct thread *thread, u32 site_id, u64 now)
+static __always_inline bool locate_site(struct thread *thread, const struct site *site, u64 now)
 {
-    const struct site *site = entry_at(&sites, site_id);
     u32 live;
 
-    if (!thread || !site)
-        return false;
-    if (thread->depth && is_escape(thread->stretch)) {
+    if (site->flags & SITE_ESCAPES && thread->depth && is_escape(thread->stretch)) {
         catch_up(thread, thread->depth, now);
         return true;
     }
     sight_frame(thread, site);
+    if (site->flags & SITE_AFTER_ROOT && thread->depth &&
+        thread->frames[0].slot < thread->sighting.slot &&
+        thread->frames[0].return_address ==
+            site->address - site->return_distance + thread->machine.now.value[R_BIAS]) {
+        catch_up(thread, 1, now);
+        pop_frame(thread, ENDED_ON_TIME);
+    }
     live = count_live_frames(thread);
     if (!thread->in_own_frame && thread->depth && !frame_intact(&thread->frames[0])) {
         /* The root was left by a route that we did not see, so when is not known either. */
@@ -124,6 +132,8 @@ static __always_inline void stop_clock_for_probe(struct thread *thread, const st
 {
     u32 trap_ns = site->flags & SITE_STEPPED ? settings.stepped_hit_ns : settings.cheap_hit_ns;
 
+    trap_ns += thread->trap_correction >> 8;
+    thread->after_cheap_hit = !thread->probe_ns && !(site->flags & SITE_STEPPED);
     thread->running_since = (thread->running_since ?: began) + bpf_ktime_get_ns() - began + trap_ns;
     thread->probe_ns += trap_ns;
 }
@@ -145,7 +155,7 @@ static __always_inline void handle_hit(struct thread *thread, const struct site 
         thread->stretch = site->stretch[1];
     if (settings.events)
         wait_for_event_room();
-    frame = locate_site(thread, thread->site, now) ? top_frame(thread) : NULL;
+    frame = locate_site(thread, site, now) ? top_frame(thread) : NULL;
     if (frame) {
         set_slow(frame, site->flags & (SITE_SLOW_AFTER | SITE_IN_RUNTIME));
         thread->site_context = frame->context;

@@ -16,11 +16,13 @@ static __always_inline bool frame_intact(const struct frame *frame)
 static __always_inline void sight_frame(struct thread *thread, const struct site *site)
 {
     struct frame_sighting *sighting = &thread->sighting;
+    u64 word;
 
     sighting->rough = site->flags & SITE_ROUGH_FRAME;
     sighting->slot =
         thread->machine.now.value[site->frame_register % R_GENERAL_COUNT] + site->frame_offset;
-    recipe_read_memory(sighting->slot, sizeof(u64), &sighting->return_address);
+    recipe_read_memory(sighting->slot, sizeof word, &word);
+    sighting->return_address = word;
 }
 
 struct frame_search {
@@ -29,7 +31,7 @@ struct frame_search {
     bool found;
 };
 
-static long judge_next(u32 index, struct frame_search *search)
+static __always_inline long judge_next(u32 index, struct frame_search *search)
 {
     struct frame *frame = search->depth ? frame_at(search->thread, search->depth - 1) : NULL;
     enum frame_verdict verdict;
@@ -45,14 +47,11 @@ static long judge_next(u32 index, struct frame_search *search)
 }
 
 /* Returns how many frames may be live, and sets in_own_frame if the last is the site's. */
-VERIFIED_ONCE int count_live_frames(struct thread *thread)
+static __always_inline u32 count_live_frames(struct thread *thread)
 {
-    struct frame_search search = {};
+    struct frame_search search = {.thread = thread, .depth = thread->depth};
 
-    if (!thread)
-        return 0;
-    search = (struct frame_search){.thread = thread, .depth = thread->depth};
-    bpf_loop(MAX_LOOP, judge_next, &search, 0);
+    REPEAT(2, MAX_LOOP, judge_next, &search);
     thread->in_own_frame = search.found;
     return search.depth;
 }

@@ -36,14 +36,10 @@ static __always_inline struct frame *top_frame(struct thread *thread)
 }
 
 /* Pushes thread->incoming. */
-VERIFIED_ONCE int push_frame(struct thread *thread)
+static __always_inline bool push_frame(struct thread *thread)
 {
-    u64 key, index;
+    u64 index = thread->depth, key = deep_frame_key(thread, index);
 
-    if (!thread)
-        return false;
-    index = thread->depth;
-    key = deep_frame_key(thread, index);
     thread->incoming.began = thread->clock;
     if (index < INLINE_FRAMES) {
         thread->frames[index] = thread->incoming;
@@ -82,7 +78,7 @@ VERIFIED_ONCE int pop_frame(struct thread *thread, u32 ending)
     if (frame->flags & FRAME_LOCK)
         lock_call_end(thread, thread->clock - frame->began);
     if (!(frame->flags & FRAME_SILENT)) {
-        struct context *edge = entry_at(&contexts, frame->edge);
+        struct context *edge = context_at(frame->edge);
 
         thread->shown_depth--;
         emit_frame_event(thread, frame, ending == ENDED_UNWOUND ? EVENT_UNWIND : EVENT_RETURN);
@@ -114,18 +110,21 @@ static long pop_one(u32 index, struct popping *popping)
 /* Pops frames that lie below `below_slot` on the real stack, but leaves `keep` at least. */
 VERIFIED_ONCE int pop_frames(struct thread *thread, u32 keep, u64 below_slot, u32 ending)
 {
-    struct popping popping = {thread, below_slot, keep, ending};
+    struct popping popping = {NULL, below_slot, keep, ending};
 
-    if (!thread || thread->depth <= keep)
+    if (!thread)
         return 0;
     popping.thread = thread;
-    bpf_loop(MAX_LOOP, pop_one, &popping, 0);
+        bpf_loop(MAX_LOOP, pop_one, &popping, 0);
     return 0;
 }
 
 static __always_inline void pop_to_depth(struct thread *thread, u32 keep, u32 ending)
 {
-    pop_frames(thread, keep, ~0UL, ending);
+    if (thread->depth > keep)
+        pop_frame(thread, ending);
+    if (thread->depth > keep)
+        pop_frames(thread, keep, ~0UL, ending);
 }
 
 struct slow_search {
@@ -135,7 +134,7 @@ struct slow_search {
     bool disputed;
 };
 
-static long find_slow_frame(u32 index, struct slow_search *search)
+static __always_inline long find_slow_frame(u32 index, struct slow_search *search)
 {
     struct frame *frame = frame_at(search->thread, search->at - 1);
 
@@ -149,7 +148,22 @@ static long find_slow_frame(u32 index, struct slow_search *search)
         search->disputed = frame->context != search->slow_context;
     }
     search->at--;
-    return search->disputed;
+    return search->disputed || search->at < search->lowest;
+}
+
+/*
+ * A trap costs more in a real program than in the calibration loop. Where only a few instructions
+ * lie between two hits, what is left of the interval is that difference.
+ */
+static __always_inline void learn_trap_cost(struct thread *thread, s64 left_over)
+{
+    s64 cost = settings.cheap_hit_ns, correction;
+
+    if (left_over > cost)
+        left_over = cost;
+    correction = thread->trap_correction + left_over * (256 / 64);
+    if (correction > -cost * 256 / 4 && correction < cost * 256 * 2)
+        thread->trap_correction = correction;
 }
 
 /* Gives out the time up to `now` and pops all but `keep` frames. */
@@ -164,13 +178,15 @@ VERIFIED_ONCE int catch_up(struct thread *thread, u32 keep, u64 now)
         return 0;
     if (keep < thread->depth) {
         search = (struct slow_search){.thread = thread, .at = thread->depth, .lowest = keep};
-        bpf_loop(MAX_LOOP, find_slow_frame, &search, 0);
+        REPEAT(2, MAX_LOOP, find_slow_frame, &search);
         if (search.slow_depth)
             pop_to_depth(thread, search.slow_depth, ENDED_EARLIER);
     }
     elapsed = thread->running_since ? now - thread->running_since : 0;
     frame = top_frame(thread);
-    context = frame ? entry_at(&contexts, frame->context) : NULL;
+    context = frame ? context_at(frame->context) : NULL;
+    if (frame && !(frame->flags & FRAME_SLOW) && thread->after_cheap_hit)
+        learn_trap_cost(thread, elapsed);
     if (context) {
         __sync_fetch_and_add(&context->self_ns, elapsed);
         __sync_fetch_and_add(&context->probe_ns, thread->probe_ns);

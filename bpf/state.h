@@ -19,6 +19,13 @@
 /* The verifier checks a global function once, not at each call. Its pointers may be NULL. */
 #define VERIFIED_ONCE __attribute__((noinline))
 
+/* bpf_loop, with one or two rounds inline: a call and its return cost as much as a round. */
+#define REPEAT(inline_rounds, limit, callback, argument)                                           \
+    do {                                                                                           \
+        if (!callback(0, argument) && ((inline_rounds) < 2 || !callback(1, argument)))             \
+            bpf_loop(limit, callback, argument, 0);                                                \
+    } while (0)
+
 struct lock_call {
     u64 mutex;
     u64 context_switches;
@@ -41,6 +48,8 @@ struct thread {
     u64 running_since;
     u64 probe_ns; /* taken off since the clock last moved */
     u64 event_time;
+    s32 trap_correction; /* to the calibrated cost, in 1/256 ns */
+    bool after_cheap_hit; /* and nothing else since the clock last moved */
 
     /* The hit in hand. */
     u32 site, generation, module;
@@ -61,13 +70,16 @@ struct thread {
     struct frame frames[INLINE_FRAMES];
 };
 
+#define TABLE_FIELDS(value_type, capacity)                                                         \
+    __uint(type, BPF_MAP_TYPE_ARRAY);                                                              \
+    __uint(map_flags, BPF_F_MMAPABLE);                                                             \
+    __uint(max_entries, capacity);                                                                 \
+    __uint(key_size, sizeof(u32));                                                                 \
+    __uint(value_size, sizeof(value_type))
+
 #define TABLE(name, value_type, capacity)                                                          \
     struct {                                                                                       \
-        __uint(type, BPF_MAP_TYPE_ARRAY);                                                          \
-        __uint(map_flags, BPF_F_MMAPABLE);                                                         \
-        __uint(max_entries, capacity);                                                             \
-        __type(key, u32);                                                                          \
-        __type(value, value_type);                                                                 \
+        TABLE_FIELDS(value_type, capacity);                                                        \
     } name SEC(".maps")
 
 #define HASH(name, key_type, value_type, capacity)                                                 \
@@ -89,19 +101,28 @@ TABLE(sites, struct site, MAX_SITES);
 TABLE(points, struct point, MAX_POINTS);
 TABLE(functions, struct function_entry, MAX_FUNCTIONS);
 TABLE(recipe_ops, struct recipe_op, MAX_RECIPE_OPS);
-TABLE(contexts, struct context, MAX_CONTEXTS);
 
-HASH(context_ids, struct context_key, u32, MAX_CONTEXTS);
-HASH(targets, struct process_key, u32, MAX_FUNCTIONS);
-HASH(biases, struct process_key, u64, 1 << 16);
-HASH(latencies, struct latency_key, u64, 1 << 17);
+struct context_chunk {
+    TABLE_FIELDS(struct context, CONTEXTS_PER_CHUNK);
+} first_contexts SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
+    __uint(max_entries, MAX_CONTEXT_CHUNKS);
+    __type(key, u32);
+    __array(values, struct context_chunk);
+} context_chunks SEC(".maps");
+
+HASH(targets, struct process_key, u32, 1 << 17);
+HASH(biases, struct process_key, u64, 1 << 15);
+HASH(latencies, struct latency_key, u64, 1 << 16);
 HASH(mutexes, struct process_key, struct mutex_record, MAX_MUTEXES);
 HASH(deep_frames, u64, struct frame, MAX_DEEP_FRAMES);
-HASH(asked, struct request, u32, MAX_FUNCTIONS);
-HASH(followed_pids, u32, u32, 1 << 16);
+HASH(asked, struct request, u32, 1 << 15);
+HASH(followed_pids, u32, u32, 1 << 14);
 
 RING(requests, 1 << 18);
-RING(events, 1 << 22);
+RING(events, 1 << 21);
 
 struct {
     __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
@@ -120,6 +141,20 @@ u64 has_executed[MAX_PROCESSES / 64]; /* its links outlive a process's exec, but
 static __always_inline void *entry_at(void *table, u32 index)
 {
     return bpf_map_lookup_elem(table, &index);
+}
+
+static __always_inline struct context *context_at(u32 id)
+{
+    void *chunk;
+
+    if (id < CONTEXTS_PER_CHUNK) {
+        struct context *context = entry_at(&first_contexts, id);
+
+        barrier_var(context); /* merged with the lookup below, neither would be inlined */
+        return context;
+    }
+    chunk = entry_at(&context_chunks, id / CONTEXTS_PER_CHUNK);
+    return chunk ? entry_at(chunk, id % CONTEXTS_PER_CHUNK) : NULL;
 }
 
 static __always_inline struct thread *thread_of(struct task_struct *task)

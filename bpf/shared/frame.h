@@ -23,6 +23,7 @@ struct frame {
     u32 context; /* the one that gets its time and callees; differs in a recursive call */
     u32 point;   /* the call that it returns to */
     u32 function;
+    u32 level; /* the depth of `context` */
     u32 flags;
 };
 

@@ -4,10 +4,13 @@
 #include "recipe.h"
 #include "types.h"
 
-#define MAX_CONTEXTS (1 << 19)
+/* User space adds chunks as the tree grows, so that a small trace pins little memory. */
+#define CONTEXTS_PER_CHUNK (1 << 14)
+#define MAX_CONTEXT_CHUNKS 128
+#define MAX_CONTEXTS (CONTEXTS_PER_CHUNK * MAX_CONTEXT_CHUNKS)
 #define MAX_PROCESSES (1 << 20) /* over the whole trace; each exec makes a new one */
-#define MAX_MUTEXES (1 << 18)
-#define MAX_DEEP_FRAMES (1 << 20)
+#define MAX_MUTEXES (1 << 17)
+#define MAX_DEEP_FRAMES (1 << 18)
 #define SAMPLE_PERIOD_NS 1009000 /* off the millisecond, so as not to beat with the program */
 
 /* Set in a callee if the call ran before the callee's probes were in. */
@@ -24,7 +27,9 @@ struct context_key {
 struct context {
     struct context_key key;
     u32 folds_to; /* for a recursive call the ancestor that stands for it, else itself */
+    u32 next_in_bucket;
     u32 process;
+    u32 depth;
     u64 calls;
     s64 self_ns;
     u64 probe_ns; /* what was taken off self_ns */
@@ -32,8 +37,7 @@ struct context {
     s64 disputed_ns;
     u32 own_samples, rival_samples;
     u32 rival;
-    u32 depth;
-    u64 unwound;
+    u32 unwound;
     u64 max_ns; /* roots only */
 };
 
@@ -77,6 +81,8 @@ enum request_kind {
     REQUEST_TARGET,    /* subject: an address that an indirect call or jump is about to reach */
     REQUEST_NEEDS,     /* subject: a function that lacks `needs` */
     REQUEST_PROBE,     /* the recipe for `point` gave no answer */
+    REQUEST_ROOT_RETURN, /* subject: where a root will return to; `point` is the root */
+    REQUEST_CONTEXTS,  /* subject: a chunk that the tree needs */
     REQUEST_LIBRARIES, /* the loader has changed the list of libraries */
     REQUEST_FORK,      /* subject: a thread that is about to fork */
     REQUEST_CHILD,     /* subject: the pid of a new child; `process` is its parent's pid */

@@ -10,10 +10,11 @@
 
 #include "types.h"
 
-#define MAX_SITES (1 << 18)
-#define MAX_POINTS (1 << 18)
-#define MAX_FUNCTIONS (1 << 17)
-#define MAX_RECIPE_OPS (1 << 19)
+#define MAX_SITES (1 << 17)
+#define MAX_POINTS (1 << 17)
+#define MAX_FUNCTIONS (1 << 16)
+#define MAX_MODULES (1 << 16)
+#define MAX_RECIPE_OPS (1 << 17)
 #define MAX_RECIPE_LENGTH 255
 
 /* One word, so that it can be replaced while the target runs. */
@@ -57,6 +58,8 @@ enum site_flag {
     SITE_LOADER = 1 << 5,      /* the dynamic loader's hook for debuggers */
     SITE_FORK = 1 << 6,        /* a child is about to be made */
     SITE_CALIBRATION = 1 << 7, /* in fnbpf itself */
+    SITE_ESCAPES = 1 << 8,     /* one of its stretches ends in a POINT_ESCAPE */
+    SITE_AFTER_ROOT = 1 << 9,  /* in a root's caller, where only a return leads */
 };
 
 struct site {
@@ -64,7 +67,8 @@ struct site {
     stretch_t stretch[2]; /* [1] is for a branch that is taken */
     u64 hits;
     u32 enters;       /* the function whose entry this site announces */
-    u32 module;       /* which file the site is in */
+    u16 module;       /* which file the site is in */
+    u16 return_distance; /* with SITE_AFTER_ROOT: how far before it the return address is */
     s32 frame_offset; /* the return address is at frame_register + frame_offset */
     u8 frame_register;
     u8 condition;

@@ -278,6 +278,40 @@ static bool is_join(const struct flow *flow, s32 index)
            flow->nodes[index].flags & NODE_FOREIGN;
 }
 
+bool has_ideal_exit(struct function *function)
+{
+    struct flow *flow = function_flow(function);
+    bool ideal = true;
+
+    flow_mark_loops(flow, NO_CALLS_TRACED);
+    each (node, flow->nodes) {
+        struct covering covering = {function, (s32)(node - flow->nodes), MAX_CALLEE_LOOKAHEAD};
+
+        if (node->flags & NODE_LEAVES ||
+            (node->instruction.kind == INSTRUCTION_RETURN && !cover_from_origins(&covering)))
+            ideal = false;
+    }
+    flow_mark_loops(flow, ALL_CALLS_TRACED);
+    return ideal;
+}
+
+s32 node_only_after_return(struct function *function, u64 return_address)
+{
+    const struct flow *flow = function_flow(function);
+    s32 index = flow_node_at(flow, return_address);
+
+    for (int length = 0; length < MAX_RIDE_INSTRUCTIONS && index != NO_NODE; length++) {
+        const struct node *node = &flow->nodes[index];
+
+        if (node->previous == NO_NODE || is_join(flow, index))
+            break;
+        if (node_is_cheap(node))
+            return index;
+        index = node_is_straight(node) ? node->next : NO_NODE;
+    }
+    return NO_NODE;
+}
+
 static bool changes_arguments(const struct flow *flow, s32 index)
 {
     AUTO_ARRFREE struct recipe_op *ops = NULL;
@@ -314,7 +348,7 @@ static bool may_end_slowly(struct function *function, int lookahead);
 /* Looks back from the exits, as far as the last call. */
 static bool has_slow_ending(struct function *function, int lookahead)
 {
-    const struct flow *flow = function->flow;
+    const struct flow *flow = function_flow(function);
     AUTO_FREE bool *seen = NEW_ARRAY(bool, flow->vertex_count);
     AUTO_ARRFREE s32 *pending = NULL;
 
@@ -347,7 +381,7 @@ static bool may_end_slowly(struct function *function, int lookahead)
     if (function && function->module && function->needs & NEED_EXIT)
         return false;
     if (!function || function_is_runtime(function) || function->is_dispatcher ||
-        !(function->placed & NEED_CALLS) || !function->flow || lookahead > MAX_CALLEE_LOOKAHEAD)
+        function->flags & FUNCTION_LEAF || lookahead > MAX_CALLEE_LOOKAHEAD)
         return true;
     if (function->slow_exit == MEMO_UNKNOWN) {
         function->slow_exit = MEMO_YES; /* the answer for a recursive call */

@@ -14,6 +14,10 @@ void cover_point_directly(struct function *function, s32 node);
 s32 entry_node(struct function *function);
 /* Whether all the function's returns can be announced without single-stepping. */
 bool has_cheap_exit(struct function *function);
+/* Whether one cheap hit a call announces its return, with no help from other functions. */
+bool has_ideal_exit(struct function *function);
+/* A cheap node that runs soon after each return to the address and at no other time, or NO_NODE. */
+s32 node_only_after_return(struct function *function, u64 return_address);
 /* Adds a site after each call whose time could not be told from its caller's otherwise. */
 void place_closing_sites(struct function *function);
 

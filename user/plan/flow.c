@@ -4,9 +4,11 @@
 #include "user/base/memory.h"
 #include "user/plan/flow_walk.h"
 #include "user/plan/linkage.h"
+#include "user/plan/recipes.h"
 #include "user/plan/runtime.h"
 
 #define LONG_RUN_INSTRUCTIONS 128
+#define LEAD_UP_INSTRUCTIONS 8
 #define MAX_PARTS 64
 
 struct edge {
@@ -144,6 +146,25 @@ static void walk_from(struct walk *walk, u64 address)
     }
 }
 
+void flow_translate_lead_up(const struct flow *flow, s32 last, struct recipe_op **ops)
+{
+    s32 first = last;
+
+    for (int i = 0; i < LEAD_UP_INSTRUCTIONS && flow->nodes[first].previous != NO_NODE &&
+                    node_is_straight(&flow->nodes[flow->nodes[first].previous]);
+         i++)
+        first = flow->nodes[first].previous;
+    flow_translate(flow, first, last, ops);
+}
+
+static bool ends_epilogue(const struct flow *flow, s32 jump)
+{
+    AUTO_ARRFREE struct recipe_op *ops = NULL;
+
+    flow_translate_lead_up(flow, jump, &ops);
+    return recipe_writes(ops, REGISTER_BIT(R_SP));
+}
+
 static void link_node(struct flow *flow, s32 index)
 {
     struct node *node = &flow->nodes[index];
@@ -161,6 +182,10 @@ static void link_node(struct flow *flow, s32 index)
     } else {
         node->next = NO_NODE;
     }
+    /* After an epilogue, a jump to the function's own entry is a call and not a loop. */
+    if (instruction->kind == INSTRUCTION_JUMP && flow_node_at(flow, instruction->target) == flow->entry &&
+        ends_epilogue(flow, index))
+        node->flags |= NODE_LEAVES;
     if ((instruction->kind == INSTRUCTION_JUMP || instruction->kind == INSTRUCTION_BRANCH) &&
         !(node->flags & NODE_LEAVES))
         node->jump = flow_node_at(flow, instruction->target);

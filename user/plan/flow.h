@@ -58,6 +58,8 @@ s32 flow_node_at(const struct flow *flow, u64 address);
 bool flow_owns(const struct flow *flow, u64 address);
 /* Appends the operations of the straight run from `first` to `last`, both included. */
 void flow_translate(const struct flow *flow, s32 first, s32 last, struct recipe_op **ops);
+/* As above, for `last` and the few straight instructions before it. */
+void flow_translate_lead_up(const struct flow *flow, s32 last, struct recipe_op **ops);
 
 static inline bool node_is_call(const struct node *node)
 {

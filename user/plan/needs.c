@@ -9,9 +9,12 @@
 #include <stdarg.h>
 #include <string.h>
 
-/* Past this many new sites, callees are left until the target really calls them. */
-#define MAX_SITES_AHEAD_OF_NEED 20000
-#define STACK_SWITCH_INSTRUCTIONS 8
+/*
+ * Callees are planned ahead of need up to these numbers of sites, and after that when they are first
+ * called. That loses nothing if the target waits for it.
+ */
+#define SITES_AHEAD_IF_WAITING 1000
+#define SITES_AHEAD_AT_A_TIME 20000
 #define MAX_ESCAPE_DEPTH 2
 
 void plan_note(struct plan *plan, const char *format, ...)
@@ -99,13 +102,8 @@ void require_continuation(struct function *function, s32 call)
 static bool switches_stack(const struct flow *flow, s32 last)
 {
     AUTO_ARRFREE struct recipe_op *ops = NULL;
-    s32 first = last;
 
-    for (int i = 0; i < STACK_SWITCH_INSTRUCTIONS && flow->nodes[first].previous != NO_NODE &&
-                    node_is_straight(&flow->nodes[flow->nodes[first].previous]);
-         i++)
-        first = flow->nodes[first].previous;
-    flow_translate(flow, first, last, &ops);
+    flow_translate_lead_up(flow, last, &ops);
     return recipe_switches_stack(ops);
 }
 
@@ -125,7 +123,7 @@ static bool shows_calls(const struct function *function)
 }
 
 /* For a call, or a jump that leaves the function. */
-static void plan_departure(struct function *function, s32 index, bool ahead_of_need)
+static void plan_departure(struct function *function, s32 index)
 {
     const struct node *node = &function->flow->nodes[index];
     bool is_tail = !node_is_call(node), passes_exit = is_tail && function->needs & NEED_EXIT;
@@ -146,12 +144,14 @@ static void plan_departure(struct function *function, s32 index, bool ahead_of_n
         needs |= NEED_ESCAPES;
     if (shows_calls(function) &&
         (hidden ? callee->flags & FUNCTION_CALLS_BACK
-                : ahead_of_need && function->depth + 1 < function_plan(function)->settings.max_depth))
+                : function->depth + 1 < function_plan(function)->settings.max_depth))
         needs |= NEED_CALLS;
+    if (!hidden && !callee->needs)
+        callee->is_speculative = true;
     require(callee, needs, function->depth + (!hidden || seeks_escapes));
 }
 
-static void add_points(struct function *function, bool ahead_of_need)
+static void add_points(struct function *function)
 {
     const struct flow *flow = function->flow;
 
@@ -161,7 +161,7 @@ static void add_points(struct function *function, bool ahead_of_need)
         if (is_escape(function, index))
             add_point(function, index, POINT_ESCAPE);
         else if (node_is_call(node) || node->flags & NODE_LEAVES)
-            plan_departure(function, index, ahead_of_need);
+            plan_departure(function, index);
         else if (node->instruction.kind == INSTRUCTION_RETURN && function->needs & NEED_EXIT)
             add_point(function, index, POINT_RETURN);
         else if (node->jump == flow->entry && function->needs & NEED_ENTRY)
@@ -180,7 +180,7 @@ static void place_entry_site(struct function *function)
                   function->name);
 }
 
-static void place_sites(struct function *function, bool ahead_of_need)
+static void place_sites(struct function *function)
 {
     struct flow *flow = function_flow(function);
 
@@ -189,7 +189,7 @@ static void place_sites(struct function *function, bool ahead_of_need)
     if (!function_is_runtime(function) &&
         (!shows_calls(function) || (function->placed && !(function->placed & NEED_CALLS))))
         flow_mark_loops(flow, shows_calls(function) ? ALL_CALLS_TRACED : NO_CALLS_TRACED);
-    add_points(function, ahead_of_need);
+    add_points(function);
     if (function->needs & NEED_ENTRY)
         place_entry_site(function);
     /* The cheap ones last: they may ride along with a site that another point needs. */
@@ -201,7 +201,7 @@ static void place_sites(struct function *function, bool ahead_of_need)
     }
 }
 
-static void meet_needs(struct function *function, bool ahead_of_need)
+static void meet_needs(struct function *function)
 {
     u8 needs = function->needs;
 
@@ -209,13 +209,14 @@ static void meet_needs(struct function *function, bool ahead_of_need)
         require(*candidate, needs | NEED_STANDALONE, function->depth);
     if (!function->is_dispatcher &&
         (shows_calls(function) || needs & ~(NEED_CALLS | NEED_STANDALONE)))
-        place_sites(function, ahead_of_need);
+        place_sites(function);
     function->placed = needs;
 }
 
 bool plan_place(struct plan *plan, struct error *error)
 {
-    u32 first_site = plan->site_count;
+    u32 limit = plan->settings.target_waits ? SITES_AHEAD_IF_WAITING
+                                            : plan->site_count + SITES_AHEAD_AT_A_TIME;
 
     for (ptrdiff_t i = 0; i < arrlen(plan->queue) && !plan->overflow; i++) {
         struct function *function = plan->queue[i];
@@ -224,7 +225,10 @@ bool plan_place(struct plan *plan, struct error *error)
         if (!function->is_changed)
             arrput(plan->changed, function);
         function->is_changed = true;
-        meet_needs(function, plan->site_count - first_site < MAX_SITES_AHEAD_OF_NEED);
+        if (plan->site_count >= limit && function->is_speculative && !function->placed &&
+            function->needs == NEED_CALLS)
+            function->needs = 0;
+        meet_needs(function);
     }
     arrclear(plan->queue);
     each (function, plan->changed) {

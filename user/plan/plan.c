@@ -89,6 +89,8 @@ struct module *program_module(struct program *program, struct binary *binary)
         module->is_followed |= binary_is_called(binary, *library) ||
                                (binary->is_static && text_in_list(*library, "c libc libc.so.6"));
     }
+    if (module->id >= MAX_MODULES)
+        plan->overflow = "libraries";
     arrput(plan->modules, module);
     arrput(program->modules, module);
     return module;
@@ -107,6 +109,7 @@ u32 plan_add_bare_site(struct plan *plan, u16 flags)
 static void make_root(struct function *function, const char *name)
 {
     const struct plan *plan = function_plan(function);
+    u8 needs = NEED_ENTRY | (plan->settings.max_depth ? NEED_CALLS : 0);
 
     if (name) {
         free(function->name);
@@ -115,8 +118,12 @@ static void make_root(struct function *function, const char *name)
     function->flags |= FUNCTION_ROOT;
     each (candidate, function->candidates)
         make_root(*candidate, name);
-    if (!function->is_dispatcher)
-        require(function, NEED_ENTRY | NEED_EXIT | (plan->settings.max_depth ? NEED_CALLS : 0), 0);
+    if (function->is_dispatcher)
+        return;
+    /* A site in its caller is often cheaper, but the first call must wait for it. */
+    if (!plan->settings.target_waits || has_ideal_exit(function))
+        needs |= NEED_EXIT;
+    require(function, needs, 0);
 }
 
 struct function *plan_add_root(struct module *module, const struct match *match)
@@ -206,7 +213,31 @@ void plan_provide(struct plan *plan, u32 id, u8 needs, u32 waiting_point)
         mark_changed(plan->functions[plan->tables.points[waiting_point].function]);
         needs &= ~NEED_EXIT;
     }
+    function->is_speculative = false;
     require(function, needs, 1);
+}
+
+void plan_root_return(struct plan *plan, u32 root, struct location destination)
+{
+    struct region region;
+    struct function *caller;
+    s32 node = NO_NODE;
+    u32 site;
+
+    if (destination.module &&
+        binary_region(destination.module->binary, destination.address - 1, &region) &&
+        (region.symbol || !region.is_guess)) {
+        caller = function_at((struct location){destination.module, region.start}, NULL, NULL);
+        node = node_only_after_return(caller, destination.address);
+    }
+    site = node == NO_NODE ? 0 : place_site(caller, node);
+    if (!site) {
+        require(plan->functions[root], NEED_EXIT, 0);
+        return;
+    }
+    plan->tables.sites[site].return_distance = plan->tables.sites[site].address - destination.address;
+    plan->tables.sites[site].flags |= SITE_AFTER_ROOT;
+    mark_changed(caller);
 }
 
 void plan_probe_point(struct plan *plan, u32 point)

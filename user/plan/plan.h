@@ -29,6 +29,7 @@ struct function {
     /* For an IFUNC, or a name that several libraries define: one of these runs in its place. */
     struct function **candidates;
     bool is_dispatcher;
+    bool is_speculative; /* planned ahead of need */
     bool is_queued, is_changed, has_entry_site;
     u8 cheap_exit, slow_exit; /* remembered answers */
 };
@@ -63,6 +64,7 @@ struct point_origin {
 
 struct plan_settings {
     u32 max_depth;
+    bool target_waits; /* for the probes of a function that it is about to call */
     const struct pattern *leaves;   /* vector */
     char *const *followed_libraries; /* vector */
     /* Where a slot of the global offset table points now; false if it is not bound. */
@@ -109,6 +111,8 @@ u32 plan_add_bare_site(struct plan *plan, u16 flags);
 u32 plan_target(struct plan *plan, u32 point, struct location target, const char *name);
 /* `waiting_point` is the call that waits for the function's exit; 0 if a root does. */
 void plan_provide(struct plan *plan, u32 function, u8 needs, u32 waiting_point);
+/* A root that does not announce its own exits is about to return to `destination`. */
+void plan_root_return(struct plan *plan, u32 root, struct location destination);
 /* Stops relying on a recipe for the point. */
 void plan_probe_point(struct plan *plan, u32 point);
 

@@ -104,6 +104,7 @@ static void publish_site(struct function *function, s32 index)
     const struct flow *flow = function->flow;
     const struct node *node = &flow->nodes[index];
     struct site *site = &function_plan(function)->tables.sites[node->site];
+    const struct point *points = function_plan(function)->tables.points;
     stretch_t own = node->point || node->jump == NO_NODE
                         ? stretch_from(function, index, true)
                         : stretch_from(function, node->jump, false);
@@ -114,6 +115,10 @@ static void publish_site(struct function *function, s32 index)
         PUBLISH(site->stretch[1], own);
     } else {
         PUBLISH(site->stretch[0], own);
+    }
+    for (int taken = 0; taken <= 1; taken++) {
+        if (points[stretch_point(site->stretch[taken])].kind == POINT_ESCAPE)
+            flags |= SITE_ESCAPES;
     }
     each_neighbour (successor, flow->successors, index)
         flags |= is_slow_ahead(flow, *successor) ? SITE_SLOW_AFTER : 0;

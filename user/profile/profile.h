@@ -8,6 +8,7 @@
 /* One calling context: a callee, reached from one line of one context of its caller. */
 struct call_node {
     const char *function, *module, *site;
+    u64 offset; /* the function's address in its module's file */
     struct call_node *parent;
     struct call_node **children; /* vector, longest first */
     u64 calls, unwound;

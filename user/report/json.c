@@ -30,11 +30,11 @@ static void write_nodes(struct json *json, struct call_node *const *nodes)
         const struct call_node *node = *entry;
 
         fprintf(json->out,
-                "%s{\"function\":%s,\"module\":%s,\"site\":%s,\"calls\":%lu,\"estimated\":%s,"
+                "%s{\"function\":%s,\"module\":%s,\"offset\":\"0x%lx\",\"site\":%s,\"calls\":%lu,\"estimated\":%s,"
                 "\"recursive\":%s,\"unwound\":%lu,\"total_ns\":%lu,\"self_ns\":%lu,"
                 "\"total_error_ns\":%lu,\"self_error_ns\":%lu,",
                 separator(entry, nodes), quoted(json, node->function), quoted(json, node->module),
-                quoted(json, node->site), node->calls, boolean(node->estimated),
+                node->offset, quoted(json, node->site), node->calls, boolean(node->estimated),
                 boolean(node->recursive), node->unwound, node->total_ns, node->self_ns,
                 node->total_error_ns, node->self_error_ns);
         if (!node->parent)

@@ -45,7 +45,7 @@ bool calibration_attach(struct session *session)
         return session_fail(session, &error);
     }
     session->calibration_link =
-        link_create(session->kernel.site_program, self, getpid(), offsets, cookies);
+        link_create(&(struct link_request){session->kernel.site_program, self, getpid(), offsets, cookies, false});
     if (session->calibration_link >= 0)
         return true;
     if (errno == EINVAL)

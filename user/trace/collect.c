@@ -56,6 +56,21 @@ static void collect_probe_statistics(struct session *session)
     session->profile->overhead = MIN(1, cost_ns / threads / (double)session->profile->duration_ns);
 }
 
+/* For those who tune the planner. */
+static void print_hot_sites(struct session *session)
+{
+    for (u32 id = 1; id < session->plan->site_count; id++) {
+        const struct site *site = &session->kernel.tables.sites[id];
+        struct binary *binary = site->module ? session->plan->modules[site->module]->binary : NULL;
+
+        if (binary && site->hits * 1000 > session->profile->probes.hits)
+            fprintf(stderr, "%10lu hits  %s  %s  %s:0x%lx  points %u %u\n", site->hits,
+                    site->flags & SITE_STEPPED ? "stepped" : "cheap  ",
+                    name_function_at(session, binary, site->address), binary->name, site->address,
+                    stretch_point(site->stretch[0]), stretch_point(site->stretch[1]));
+    }
+}
+
 static void note_count(struct profile *profile, u64 count, const char *what)
 {
     if (count)
@@ -96,6 +111,8 @@ void collect_profile(struct session *session)
     collect_mutexes(session);
     name_reading_instructions(session);
     collect_probe_statistics(session);
+    if (getenv("FNBPF_DEBUG"))
+        print_hot_sites(session);
     collect_notes(session);
     profile_finish(session->profile);
 }

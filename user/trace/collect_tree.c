@@ -11,6 +11,8 @@
 
 /* How far the cost of a trap in the target may be from the calibrated one. */
 #define CALIBRATION_ERROR 0.15
+/* A first hit finds nothing of the trap in the caches. */
+#define COLD_TRAP_NS 1000
 /* If samples account for this much of some time, the thread did not sleep in it. */
 #define MOSTLY_RUNNING 0.8
 
@@ -60,6 +62,7 @@ static ptrdiff_t find_draft(struct collection *collection, ptrdiff_t parent,
     node->function = details->function;
     node->module = details->module;
     node->site = details->site;
+    node->offset = details->callee->address;
     arrput(collection->drafts, ((struct draft){.node = node, .parent = parent}));
     hmput(collection->draft_by_key, key, arrlen(collection->drafts) - 1);
     return arrlen(collection->drafts) - 1;
@@ -81,7 +84,7 @@ static bool may_call(const struct function *function)
 static ptrdiff_t merge_context(struct collection *collection, u32 id)
 {
     struct session *session = collection->session;
-    const struct context *context = &session->kernel.contexts[id];
+    const struct context *context = kernel_context(&session->kernel, id);
     ptrdiff_t parent = context->key.parent ? collection->draft_of[context->key.parent] : -1, index;
     const struct context_details *details;
     struct draft *draft;
@@ -104,7 +107,7 @@ static ptrdiff_t merge_context(struct collection *collection, u32 id)
     draft->node->recursive |= context->folds_to != id;
     draft->node->max_ns = MAX(draft->node->max_ns, context->max_ns);
     draft->self_ns += (double)context->self_ns;
-    draft->error_ns += (double)context->probe_ns * CALIBRATION_ERROR;
+    draft->error_ns += (double)context->probe_ns * CALIBRATION_ERROR + COLD_TRAP_NS;
     if (context->key.callee & (CALLEE_IS_ADDRESS | CALLEE_UNPROBED) && may_call(details->callee) &&
         context->depth < session->options->max_depth) {
         draft->unprobed_calls += context->calls;
@@ -116,7 +119,7 @@ static ptrdiff_t merge_context(struct collection *collection, u32 id)
 /* Moves the time that a callee was given after it had returned to the caller that spent it. */
 static void settle_dispute(struct collection *collection, u32 id)
 {
-    const struct context *context = &collection->session->kernel.contexts[id];
+    const struct context *context = kernel_context(&collection->session->kernel, id);
     ptrdiff_t rival = context->rival_samples ? collection->draft_of[context->rival] : -1;
     struct draft *draft = &collection->drafts[collection->draft_of[id]];
     double disputed = (double)MAX(context->disputed_ns, 0);
@@ -255,7 +258,7 @@ static void add_idle_roots(struct collection *collection)
 void collect_tree(struct session *session)
 {
     struct collection collection = {.session = session};
-    u32 count = MIN(*session->kernel.last_context + 1, MAX_CONTEXTS);
+    u32 count = kernel_context_count(&session->kernel);
 
     arrput(collection.draft_of, -1);
     for (u32 id = 1; id < count; id++) {
@@ -264,7 +267,7 @@ void collect_tree(struct session *session)
         arrput(collection.draft_of, draft);
     }
     for (u32 id = 1; id < count; id++) {
-        if (collection.draft_of[id] >= 0 && session->kernel.contexts[id].disputed_ns)
+        if (collection.draft_of[id] >= 0 && kernel_context(&session->kernel, id)->disputed_ns)
             settle_dispute(&collection, id);
     }
     add_idle_roots(&collection);

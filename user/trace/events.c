@@ -21,7 +21,7 @@ static void emit(const struct session *session, const struct trace_event *event)
 static void announce_context(struct session *session, u32 id)
 {
     struct context_details *details = context_details(session, id);
-    u32 parent = session->kernel.contexts[id].key.parent;
+    u32 parent = kernel_context(&session->kernel, id)->key.parent;
 
     if (details->announced)
         return;

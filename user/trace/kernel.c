@@ -1,5 +1,6 @@
 #include "user/trace/kernel.h"
 
+#include "user/base/containers.h"
 #include "user/base/memory.h"
 #include "user/trace/links.h"
 
@@ -9,7 +10,7 @@
 #include <errno.h>
 #include <sys/mman.h>
 
-#define EVENT_STREAM_RING_BYTES (1 << 25)
+#define EVENT_STREAM_RING_BYTES (1 << 24)
 
 static int print_if_debugging(enum libbpf_print_level level, const char *format, va_list arguments)
 {
@@ -21,13 +22,19 @@ static size_t table_bytes(const struct bpf_map *map)
     return (size_t)bpf_map__value_size(map) * bpf_map__max_entries(map);
 }
 
+static void *map_like(const struct bpf_map *model, int fd)
+{
+    void *table = mmap(NULL, table_bytes(model), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+    return table == MAP_FAILED ? NULL : table;
+}
+
 static void *map_table(const struct bpf_map *map, bool *failed)
 {
-    void *table =
-        mmap(NULL, table_bytes(map), PROT_READ | PROT_WRITE, MAP_SHARED, bpf_map__fd(map), 0);
+    void *table = map_like(map, bpf_map__fd(map));
 
-    *failed |= table == MAP_FAILED;
-    return table == MAP_FAILED ? NULL : table;
+    *failed |= !table;
+    return table;
 }
 
 static bool map_tables(struct kernel *kernel)
@@ -41,7 +48,7 @@ static bool map_tables(struct kernel *kernel)
         .functions = map_table(skeleton->maps.functions, &failed),
         .ops = map_table(skeleton->maps.recipe_ops, &failed),
     };
-    kernel->contexts = map_table(skeleton->maps.contexts, &failed);
+    arrput(kernel->context_chunks, map_table(skeleton->maps.first_contexts, &failed));
     return !failed;
 }
 
@@ -69,7 +76,6 @@ bool kernel_load(struct kernel *kernel, bool many_events, struct error *error)
         return explain_load_failure(error);
     kernel->settings = &skeleton->bss->settings;
     kernel->counters = &skeleton->bss->counters;
-    kernel->last_context = &skeleton->bss->last_context;
     kernel->site_program = bpf_program__fd(skeleton->progs.on_site);
     kernel->timer_program = bpf_program__fd(skeleton->progs.on_timer);
     kernel->targets = bpf_map__fd(skeleton->maps.targets);
@@ -99,8 +105,46 @@ void kernel_unload(struct kernel *kernel)
     unmap_table(kernel->tables.points, skeleton->maps.points);
     unmap_table(kernel->tables.functions, skeleton->maps.functions);
     unmap_table(kernel->tables.ops, skeleton->maps.recipe_ops);
-    unmap_table(kernel->contexts, skeleton->maps.contexts);
+    each (chunk, kernel->context_chunks)
+        unmap_table(*chunk, skeleton->maps.first_contexts);
+    arrfree(kernel->context_chunks);
     tracer_bpf__destroy(skeleton);
+}
+
+u32 kernel_context_count(const struct kernel *kernel)
+{
+    return MIN(*(volatile u32 *)&kernel->skeleton->bss->last_context + 1,
+               arrlen(kernel->context_chunks) * CONTEXTS_PER_CHUNK);
+}
+
+void kernel_grow_contexts(struct kernel *kernel)
+{
+    const struct bpf_map *model = kernel->skeleton->maps.first_contexts;
+    u32 wanted = MIN(kernel_context_count(kernel) * 2 / CONTEXTS_PER_CHUNK + 1, MAX_CONTEXT_CHUNKS);
+    LIBBPF_OPTS(bpf_map_create_opts, mappable, .map_flags = BPF_F_MMAPABLE);
+    u32 indexes[MAX_CONTEXT_CHUNKS], count = 0, added;
+    int fds[MAX_CONTEXT_CHUNKS];
+
+    while (arrlen(kernel->context_chunks) < wanted) {
+        int fd = bpf_map_create(BPF_MAP_TYPE_ARRAY, "contexts", sizeof(u32), sizeof(struct context),
+                                CONTEXTS_PER_CHUNK, &mappable);
+        const struct context *chunk = map_like(model, fd);
+
+        if (!chunk) {
+            release_fd(&fd);
+            break;
+        }
+        indexes[count] = arrlen(kernel->context_chunks);
+        fds[count++] = fd;
+        arrput(kernel->context_chunks, chunk);
+    }
+    /* In one batch, because each update waits for a grace period. */
+    added = count;
+    if (count)
+        bpf_map_update_batch(bpf_map__fd(kernel->skeleton->maps.context_chunks), indexes, fds, &added,
+                             NULL);
+    while (count)
+        close(fds[--count]);
 }
 
 void kernel_flush_threads(struct kernel *kernel)

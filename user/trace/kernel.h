@@ -9,16 +9,25 @@
 struct kernel {
     struct tracer_bpf *skeleton;
     struct plan_tables tables;
-    const struct context *contexts;
+    const struct context **context_chunks; /* vector */
     /* These are live: BPF reads and writes them as we do. */
     volatile struct settings *settings;
     volatile struct counters *counters;
-    volatile const u32 *last_context;
     int site_program, timer_program;
     int targets, biases, latencies, mutexes, asked, followed_pids, requests, events;
 };
 
 bool kernel_load(struct kernel *kernel, bool many_events, struct error *error);
 void kernel_unload(struct kernel *kernel);
+/* Makes room for twice the contexts that there are. */
+void kernel_grow_contexts(struct kernel *kernel);
+/* One more than the highest id. */
+u32 kernel_context_count(const struct kernel *kernel);
+
+static inline const struct context *kernel_context(const struct kernel *kernel, u32 id)
+{
+    return &kernel->context_chunks[id / CONTEXTS_PER_CHUNK][id % CONTEXTS_PER_CHUNK];
+}
+
 /* Gives calls that are still open their time so far. */
 void kernel_flush_threads(struct kernel *kernel);

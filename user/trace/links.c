@@ -16,17 +16,18 @@ struct uprobe_multi_attributes {
     u32 count, flags, pid, padding;
 };
 
-int link_create(int program, int file_fd, pid_t pid, const u64 *offsets, const u64 *cookies)
+int link_create(const struct link_request *request)
 {
-    AUTO_FREE char *path = xasprintf("/proc/self/fd/%d", file_fd);
+    AUTO_FREE char *path = xasprintf("/proc/self/fd/%d", request->file);
     struct uprobe_multi_attributes attributes = {
-        .program = program,
+        .program = request->program,
         .attach_type = ATTACH_UPROBE_MULTI,
         .path = path,
-        .offsets = offsets,
-        .cookies = cookies,
-        .count = arrlen(offsets),
-        .pid = pid ?: -1, /* 0 would patch every process on the machine */
+        .offsets = request->offsets,
+        .cookies = request->cookies,
+        .count = arrlen(request->offsets),
+        .flags = request->on_return,
+        .pid = request->pid ?: -1, /* 0 would patch every process on the machine */
     };
 
     return (int)syscall(SYS_bpf, BPF_LINK_CREATE, &attributes, sizeof attributes);

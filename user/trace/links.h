@@ -8,8 +8,16 @@
 
 #define ATTACH_UPROBE_MULTI 48 /* newer than Debian 12's headers */
 
-/* Probes the file behind `file_fd` in one process. The arrays are vectors. Returns an fd, or -1. */
-int link_create(int program, int file_fd, pid_t pid, const u64 *offsets, const u64 *cookies);
+/* Probes of one file in one process. */
+struct link_request {
+    int program, file;
+    pid_t pid;
+    const u64 *offsets, *cookies; /* vectors */
+    bool on_return;
+};
+
+/* Returns an fd, or -1. */
+int link_create(const struct link_request *request);
 
 /* Closing a link waits for the kernel's grace periods. Threads let those waits overlap. */
 struct link_closer {

@@ -99,6 +99,6 @@ struct context_details *context_details(struct session *session, u32 context)
     while (arrlenu(session->contexts) <= context)
         arrput(session->contexts, (struct context_details){0});
     if (!session->contexts[context].callee)
-        describe(session, &session->kernel.contexts[context], &session->contexts[context]);
+        describe(session, kernel_context(&session->kernel, context), &session->contexts[context]);
     return &session->contexts[context];
 }

@@ -111,13 +111,17 @@ static void plan_for(struct session *session, const struct request *request)
         return;
     }
     process = session->processes[request->process];
-    if (request->kind == REQUEST_FORK) {
+    if (request->kind == REQUEST_CONTEXTS) {
+        kernel_grow_contexts(&session->kernel);
+    } else if (request->kind == REQUEST_FORK) {
         hold_at_next_fork((pid_t)request->subject);
     } else if (request->kind == REQUEST_LIBRARIES) {
         /* The hook of the program before an exec still works for the one after it. */
         process = process_with_pid(session, process->pid);
         if (process)
             on_libraries_changed(session, process);
+    } else if (request->kind == REQUEST_ROOT_RETURN) {
+        plan_root_return(session->plan, request->point, process_locate(process, request->subject));
     } else if (request->kind == REQUEST_PROBE) {
         plan_probe_point(session->plan, request->point);
     } else {
@@ -144,7 +148,7 @@ static void answer(struct session *session, const struct request *request)
             return;
         }
     }
-    if (request->kind >= REQUEST_LIBRARIES)
+    if (request->kind >= REQUEST_CONTEXTS)
         bpf_map_delete_elem(session->kernel.asked, request);
     else
         bpf_map_update_elem(session->kernel.asked, request, &answered, BPF_EXIST);

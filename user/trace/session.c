@@ -140,7 +140,7 @@ static bool load(struct session *session)
         .reads = options->reads,
     };
     session->plan = plan_create(
-        (struct plan_settings){options->max_depth, options->leaves, options->followed_libraries,
+        (struct plan_settings){options->max_depth, options->command, options->leaves, options->followed_libraries,
                                process_read_slot, session},
         kernel->tables);
     session->request_ring = ring_buffer__new(kernel->requests, queue_request, session, NULL);
@@ -278,6 +278,7 @@ static void take_turn(struct session *session)
                            session->events_are_waiting ? 0 : TURN_MS);
 
     answer_requests(session);
+    kernel_grow_contexts(&session->kernel);
     read_signals(session);
     release_held_threads(session);
     if (!sink->write || session->started_at) {
