@@ -2,21 +2,27 @@
 
 CLANG ?= clang
 BPFTOOL ?= $(firstword $(shell command -v bpftool) /usr/sbin/bpftool)
+PYTHON ?= /usr/bin/python3
 CFLAGS ?= -O2 -g
 
-WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 \
-	-Wno-format-nonliteral $(if $(STRICT),-Werror)
-HOST_FLAGS := -std=gnu11 -fno-strict-aliasing -D_GNU_SOURCE -DHAVE_DECL_BASENAME=1 -I. -isystem build/bpf $(WARNINGS)
+WARNINGS := -Wall -Wextra -Wshadow $(if $(STRICT),-Werror)
+HOST_FLAGS := -std=gnu11 -fno-strict-aliasing -D_GNU_SOURCE -DHAVE_DECL_BASENAME=1 -I. \
+	-isystem build/bpf $(WARNINGS) -Wstrict-prototypes -Wmissing-prototypes
 BPF_FLAGS := -O2 -g -target bpf -mcpu=v3 -D__TARGET_ARCH_x86 -I. \
-	-idirafter /usr/include/x86_64-linux-gnu -Wall -Wextra -Wno-unused-parameter $(if $(STRICT),-Werror)
+	-idirafter /usr/include/x86_64-linux-gnu $(WARNINGS) -Wno-unused-parameter
+SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 LDLIBS := -lbpf -ldw -lelf -lZydis -ljansson -liberty -lm -pthread
 
 SOURCES := $(wildcard user/*/*.c)
 OBJECTS := $(SOURCES:%.c=build/%.o)
+# What runs without a kernel or a target.
+PURE_SOURCES := $(wildcard user/base/*.c user/binary/*.c user/plan/*.c) user/cli/values.c
+UNIT_TESTS := $(patsubst %.c,build/sanitized/%,$(wildcard tests/unit/*_test.c))
 
-MAKEFLAGS += -j$(shell nproc)
+MAKEFLAGS += -j$(shell nproc) --no-print-directory
 .DELETE_ON_ERROR:
-.PHONY: all clean
+.SECONDARY:
+.PHONY: all demo test test-programs bench lint format clean
 
 all: build/fnbpf
 
@@ -26,9 +32,6 @@ build/fnbpf: $(OBJECTS)
 build/%.o: %.c
 	@mkdir -p $(@D)
 	$(CC) $(HOST_FLAGS) $(CFLAGS) -MMD -c -o $@ $<
-
-build/floor: build/tests/bench/floor.o $(filter-out build/user/cli/%,$(OBJECTS))
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
 
 build/user/trace/kernel.o: build/bpf/tracer.skel.h
 
@@ -41,7 +44,58 @@ build/bpf/tracer.skel.h: build/bpf/tracer.o
 	$(BPFTOOL) gen object build/bpf/tracer.bpf.o $<
 	$(BPFTOOL) gen skeleton build/bpf/tracer.bpf.o name tracer_bpf > $@
 
+build/examples/%: examples/%.c
+	@mkdir -p $(@D)
+	$(CC) -O2 -g $(WARNINGS) -pthread -o $@ $<
+
+demo:
+	@scripts/install-packages build
+	@$(MAKE) -s all build/examples/shop
+	build/fnbpf -f handle -- build/examples/shop
+
+build/sanitized/%.o: %.c
+	@mkdir -p $(@D)
+	$(CC) $(HOST_FLAGS) $(SANITIZE) -MMD -c -o $@ $<
+
+# stb_ds's hash function shifts into the sign bit.
+build/sanitized/user/base/containers.o: SANITIZE += -fno-sanitize=shift
+
+$(UNIT_TESTS): %: %.o $(PURE_SOURCES:%.c=build/sanitized/%.o)
+	$(CC) $(SANITIZE) -o $@ $^ $(LDLIBS) -lcmocka
+
+test-programs: all $(UNIT_TESTS)
+
+test:
+	@scripts/install-packages build test
+	@$(MAKE) -s test-programs
+	$(PYTHON) -m pytest $(TESTS)
+
+build/floor: build/tests/bench/floor.o $(filter-out build/user/cli/%,$(OBJECTS))
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
+
+bench:
+	@scripts/install-packages build test bench
+	@$(MAKE) -s all build/floor
+	cd tests && $(PYTHON) -m bench $(BENCH)
+
+C_FILES = $(shell find bpf examples tests user vmlinux -name '*.[ch]' -o -name '*.cpp')
+TEST_PROGRAMS = $(wildcard examples/*.c tests/programs/*.c tests/programs/*.cpp tests/workloads/*.c)
+TIDY = xargs -n 4 -P $(shell nproc) sh -c 'clang-tidy --quiet "$$@" -- $(1)' tidy
+
+lint:
+	@scripts/install-packages build test lint
+	@$(MAKE) -s build/bpf/tracer.skel.h
+	@clang-format --dry-run --Werror $(C_FILES)
+	echo $(SOURCES) $(wildcard tests/unit/*.c tests/bench/*.c) | $(call TIDY,$(HOST_FLAGS))
+	echo $(TEST_PROGRAMS) | $(call TIDY,-D_GNU_SOURCE -I/usr/include/lua5.4 -I/usr/include/libxml2)
+	clang-tidy --quiet --checks=-misc-unused-parameters bpf/tracer.bpf.c -- $(BPF_FLAGS)
+	shellcheck .ci/run scripts/*
+	$(PYTHON) -m flake8
+
+format:
+	@clang-format -i $(C_FILES)
+
 clean:
 	rm -rf build
 
--include $(OBJECTS:.o=.d)
+-include $(wildcard build/*/*/*.d build/sanitized/*/*/*.d)

@@ -27,7 +27,7 @@ VERIFIED_ONCE int run_recipe(struct thread *thread, u32 first_op, u32 length)
     if (!thread)
         return 0;
     run.thread = thread;
-        bpf_loop(length, run_next_op, &run, 0);
+    bpf_loop(length, run_next_op, &run, 0);
     return 0;
 }
 

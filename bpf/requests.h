@@ -23,6 +23,7 @@ static long spin(u32 index, void *unused)
 
 static long poll_once(u32 index, struct wait *wait)
 {
+    struct task_struct *task = bpf_get_current_task_btf();
     char byte;
 
     if (wait->request) {
@@ -37,8 +38,7 @@ static long poll_once(u32 index, struct wait *wait)
         return 1;
     bpf_loop(4096, spin, NULL, 0);
     /* BPF cannot sleep on demand, but this helper yields the CPU in every preemption model. */
-    bpf_copy_from_user_task(&byte, sizeof byte, NULL,
-                            bpf_get_current_task_btf(), 0);
+    bpf_copy_from_user_task(&byte, sizeof byte, (void *)task->mm->start_stack, task, 0);
     return 0;
 }
 

@@ -13,7 +13,11 @@
 #include "locks.h"
 #include "state.h"
 
-enum ending { ENDED_ON_TIME, ENDED_EARLIER, ENDED_UNWOUND };
+enum ending {
+    ENDED_ON_TIME,
+    ENDED_EARLIER,
+    ENDED_UNWOUND
+};
 
 static __always_inline u64 deep_frame_key(const struct thread *thread, u32 index)
 {
@@ -115,7 +119,7 @@ VERIFIED_ONCE int pop_frames(struct thread *thread, u32 keep, u64 below_slot, u3
     if (!thread)
         return 0;
     popping.thread = thread;
-        bpf_loop(MAX_LOOP, pop_one, &popping, 0);
+    bpf_loop(MAX_LOOP, pop_one, &popping, 0);
     return 0;
 }
 

@@ -8,11 +8,13 @@
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 static u64 calibration_left_at;
+static int tracer_pid;
 
 /* Measures what a trap costs outside BPF: the time from one hit's end to the next one's start. */
 static __always_inline void calibrate(struct task_struct *task)
 {
     counters.calibration_ns = bpf_ktime_get_ns() - calibration_left_at;
+    tracer_pid = task->tgid;
     settings.pid_level = task->thread_pid->level;
     calibration_left_at = bpf_ktime_get_ns();
 }
@@ -76,7 +78,8 @@ int on_site(struct pt_regs *regs)
     COUNT(site->hits);
     if (site->flags & (SITE_LOADER | SITE_FORK))
         report_process_change(task, site, cookie_process(cookie));
-    if (!settings.epoch || *executed_word(cookie_process(cookie)) >> cookie_process(cookie) % 64 & 1)
+    if (!settings.epoch ||
+        *executed_word(cookie_process(cookie)) >> cookie_process(cookie) % 64 & 1)
         return 0;
     thread = thread_for_site(task, site);
     if (!thread)
@@ -180,6 +183,8 @@ int BPF_PROG(on_exec, struct task_struct *task)
 SEC("tp_btf/sched_process_exit")
 int BPF_PROG(on_thread_exit, struct task_struct *task)
 {
+    if (task->pid == tracer_pid)
+        settings.hold = false;
     abandon_extent(task);
     return 0;
 }

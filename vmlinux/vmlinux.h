@@ -18,7 +18,9 @@ struct thread_struct {
     unsigned long fsbase;
 };
 
-struct mm_struct;
+struct mm_struct {
+    unsigned long start_stack;
+};
 
 struct task_struct {
     int pid;

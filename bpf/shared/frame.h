@@ -35,7 +35,7 @@ struct frame_sighting {
 };
 
 enum frame_verdict {
-    FRAME_IS_GONE,   /* provided that an older frame turns out to be the site's */
+    FRAME_IS_GONE, /* provided that an older frame turns out to be the site's */
     FRAME_IS_OURS,
     FRAME_IS_OUTSIDE /* the site runs in a deeper frame that is not on the shadow stack */
 };

@@ -85,7 +85,13 @@ struct machine {
     struct pending_store stores[MAX_PENDING_STORES];
 };
 
-enum { FLAG_CARRY = 0, FLAG_PARITY = 2, FLAG_ZERO = 6, FLAG_SIGN = 7, FLAG_OVERFLOW = 11 };
+enum {
+    FLAG_CARRY = 0,
+    FLAG_PARITY = 2,
+    FLAG_ZERO = 6,
+    FLAG_SIGN = 7,
+    FLAG_OVERFLOW = 11
+};
 
 SHARED_INLINE bool register_known(const struct registers *registers, u32 r)
 {

@@ -54,7 +54,12 @@ struct mutex_record {
     u32 owner, recursion;
 };
 
-enum event_kind { EVENT_CALL, EVENT_RETURN, EVENT_UNWIND, EVENT_SAMPLE };
+enum event_kind {
+    EVENT_CALL,
+    EVENT_RETURN,
+    EVENT_UNWIND,
+    EVENT_SAMPLE
+};
 
 struct event {
     u8 kind;
@@ -78,16 +83,16 @@ struct sample_event {
 };
 
 enum request_kind {
-    REQUEST_TARGET,    /* subject: an address that an indirect call or jump is about to reach */
-    REQUEST_NEEDS,     /* subject: a function that lacks `needs` */
-    REQUEST_PROBE,     /* the recipe for `point` gave no answer */
+    REQUEST_TARGET,      /* subject: an address that an indirect call or jump is about to reach */
+    REQUEST_NEEDS,       /* subject: a function that lacks `needs` */
+    REQUEST_PROBE,       /* the recipe for `point` gave no answer */
     REQUEST_ROOT_RETURN, /* subject: where a root will return to; `point` is the root */
-    REQUEST_CONTEXTS,  /* subject: a chunk that the tree needs */
-    REQUEST_LIBRARIES, /* the loader has changed the list of libraries */
-    REQUEST_FORK,      /* subject: a thread that is about to fork */
-    REQUEST_CHILD,     /* subject: the pid of a new child; `process` is its parent's pid */
-    REQUEST_VFORK,     /* likewise, for one that borrows its parent's memory */
-    REQUEST_EXEC,      /* subject: the pid */
+    REQUEST_CONTEXTS,    /* subject: a chunk that the tree needs */
+    REQUEST_LIBRARIES,   /* the loader has changed the list of libraries */
+    REQUEST_FORK,        /* subject: a thread that is about to fork */
+    REQUEST_CHILD,       /* subject: the pid of a new child; `process` is its parent's pid */
+    REQUEST_VFORK,       /* likewise, for one that borrows its parent's memory */
+    REQUEST_EXEC,        /* subject: the pid */
 };
 
 struct request {
@@ -99,7 +104,10 @@ struct request {
     u16 needs;
 };
 
-enum request_state { REQUEST_ASKED, REQUEST_ANSWERED };
+enum request_state {
+    REQUEST_ASKED,
+    REQUEST_ANSWERED
+};
 
 struct counters {
     u64 roots_begun, roots_ended;
@@ -109,7 +117,7 @@ struct counters {
     u64 lost_frames;   /* calls that found the shadow stack full */
     u64 lost_locks;
     u64 missed_calls; /* chances of a call that neither a recipe nor a site covered */
-    u64 threads; /* that have entered a root */
+    u64 threads;      /* that have entered a root */
     u64 held_ns;
     u64 calibration_ns;
 };

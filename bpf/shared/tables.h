@@ -66,10 +66,10 @@ struct site {
     u64 address;
     stretch_t stretch[2]; /* [1] is for a branch that is taken */
     u64 hits;
-    u32 enters;       /* the function whose entry this site announces */
-    u16 module;       /* which file the site is in */
+    u32 enters;          /* the function whose entry this site announces */
+    u16 module;          /* which file the site is in */
     u16 return_distance; /* with SITE_AFTER_ROOT: how far before it the return address is */
-    s32 frame_offset; /* the return address is at frame_register + frame_offset */
+    s32 frame_offset;    /* the return address is at frame_register + frame_offset */
     u8 frame_register;
     u8 condition;
     u16 flags;

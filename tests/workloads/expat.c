@@ -13,8 +13,8 @@ static void set_up(int size)
 
     fputs("<log xmlns:a='urn:a'>", stream);
     for (int i = 0; i < size; i++)
-        fprintf(stream, "<a:entry n%d='%d' level='info'>line &lt;%d&gt;<!-- c --></a:entry>\n", i % 9,
-                i, i);
+        fprintf(stream, "<a:entry n%d='%d' level='info'>line &lt;%d&gt;<!-- c --></a:entry>\n",
+                i % 9, i, i);
     fputs("</log>", stream);
     fclose(stream);
 }

@@ -20,8 +20,9 @@ static void set_up(int size)
 
     fputs("<?xml version='1.0'?><shop>", stream);
     for (int i = 0; i < size; i++)
-        fprintf(stream, "<item id='%d' kind='k%d'><name>n%d &amp; co</name><price>%d</price></item>",
-                i, i % 7, i, i * 37 % 100);
+        fprintf(stream,
+                "<item id='%d' kind='k%d'><name>n%d &amp; co</name><price>%d</price></item>", i,
+                i % 7, i, i * 37 % 100);
     fputs("</shop>", stream);
     fclose(stream);
     xmlInitParser();

@@ -22,7 +22,7 @@ char *name_for_display(const char *symbol)
 
 char *name_without_signature(const char *symbol)
 {
-    static const char *const clone_marks[] = {".part.", ".isra.",     ".constprop.",  ".lto_priv.",
+    static const char *const clone_marks[] = {".part.", ".isra.",   ".constprop.",  ".lto_priv.",
                                               ".llvm.", ".__uniq.", ".specialized."};
     AUTO_FREE char *original = xstrdup(symbol);
 

@@ -122,8 +122,8 @@ static bool may_match(const struct pattern *pattern, const char *symbol)
 
     if (pattern->is_glob || strstr(pattern->name, "operator") || strstr(pattern->name, "std::"))
         return true;
-    while (start && (isalnum((unsigned char)pattern->name[start - 1]) ||
-                     pattern->name[start - 1] == '_'))
+    while (start &&
+           (isalnum((unsigned char)pattern->name[start - 1]) || pattern->name[start - 1] == '_'))
         start--;
     /* With a signature, the return type may have run into the name when the spaces went. */
     if (pattern->name[end] && end > start)
@@ -159,7 +159,8 @@ static bool is_in_source_file(struct binary *binary, const struct symbol *symbol
         return false;
     if (binary_source_line(binary, symbol->address, &line))
         return path_ends_with(line.path, file) || path_ends_with(line.unit, file);
-    return symbol->source_file && !strcmp(text_base_name(symbol->source_file), text_base_name(file));
+    return symbol->source_file &&
+           !strcmp(text_base_name(symbol->source_file), text_base_name(file));
 }
 
 bool pattern_matches(const struct pattern *pattern, struct binary *binary,

@@ -74,8 +74,9 @@ static void add_all_symbols(struct binary *binary)
         /* Assembly often leaves out .type, but a local label is no function. */
         else if (name && (type != STT_NOTYPE || (GELF_ST_BIND(entry.st_info) != STB_LOCAL &&
                                                  binary_is_code(binary, address))))
-            add_symbol(binary->symbols, &entry,
-                       (struct symbol){.address = address, .name = name, .source_file = source_file});
+            add_symbol(
+                binary->symbols, &entry,
+                (struct symbol){.address = address, .name = name, .source_file = source_file});
     }
 }
 

@@ -13,7 +13,10 @@ struct region {
 /* False if `address` is not code. */
 bool binary_region(struct binary *binary, u64 address, struct region *region);
 
-enum { DWARF_RBP = 6, DWARF_RSP = 7 };
+enum {
+    DWARF_RBP = 6,
+    DWARF_RSP = 7
+};
 
 /* The canonical frame address is dwarf_register + offset. */
 struct frame_rule {

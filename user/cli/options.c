@@ -10,7 +10,13 @@
 #include <stdarg.h>
 #include <string.h>
 
-enum { OPTION_INTO = 256, OPTION_READS, OPTION_EVENTS, OPTION_FORMAT, OPTION_ALL };
+enum {
+    OPTION_INTO = 256,
+    OPTION_READS,
+    OPTION_EVENTS,
+    OPTION_FORMAT,
+    OPTION_ALL
+};
 
 static const struct argp_option option_table[] = {
     {.doc = "What to trace:", .group = 1},
@@ -21,13 +27,16 @@ static const struct argp_option option_table[] = {
      1},
     {"depth", 'D', "DEPTH", 0, "Show only so many levels of calls; 0 is the root alone", 1},
     {"leaf", 'N', "FUNC", 0, "Do not look inside FUNC. May be repeated", 1},
-    {"into", OPTION_INTO, "LIB", 0, "Follow calls into a C or C++ runtime library, such as libc", 1},
+    {"into", OPTION_INTO, "LIB", 0, "Follow calls into a C or C++ runtime library, such as libc",
+     1},
     {"reads", OPTION_READS, "SOURCE", 0, "Where memory reads come from: auto, timer or off", 1},
     {.doc = "When to stop (otherwise at Ctrl-C or the target's exit):", .group = 2},
-    {"duration", 'd', "TIME", 0, "After this long, such as 10s or 500ms; a bare number is seconds", 2},
+    {"duration", 'd', "TIME", 0, "After this long, such as 10s or 500ms; a bare number is seconds",
+     2},
     {"count", 'n', "COUNT", 0, "After so many calls of the root", 2},
     {.doc = "Output:", .group = 3},
-    {"events", OPTION_EVENTS, NULL, 0, "Print each event as it happens, in place of the summary", 3},
+    {"events", OPTION_EVENTS, NULL, 0, "Print each event as it happens, in place of the summary",
+     3},
     {"format", OPTION_FORMAT, "NAME", 0, "text or json; by default the extension of -o decides", 3},
     {"output", 'o', "FILE", 0, "Write to FILE, not to standard output", 3},
     {"all", OPTION_ALL, NULL, 0, "Show every row of the text report, not only the heaviest", 3},

@@ -2,11 +2,20 @@
 
 #include "user/trace/trace.h"
 
-enum { EXIT_BAD_USAGE = 2 };
+enum {
+    EXIT_BAD_USAGE = 2
+};
 
-enum command { COMMAND_TRACE, COMMAND_LIST };
+enum command {
+    COMMAND_TRACE,
+    COMMAND_LIST
+};
 
-enum format { FORMAT_UNSET, FORMAT_TEXT, FORMAT_JSON };
+enum format {
+    FORMAT_UNSET,
+    FORMAT_TEXT,
+    FORMAT_JSON
+};
 
 struct options {
     enum command command;

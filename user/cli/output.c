@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -35,12 +36,13 @@ void output_begin(struct output *output)
 
 bool output_close(struct output *output, struct error *error)
 {
-    bool failed = ferror(output->file);
+    struct pollfd pipe = {.fd = fileno(output->file)};
+    bool failed = ferror(output->file), reader_is_gone = poll(&pipe, 1, 0) > 0;
 
     failed |= output->path ? fclose(output->file) : fflush(output->file);
     if (output->was_created && !output->has_begun)
         unlink(output->path);
-    return !failed || errno == EPIPE ||
+    return !failed || reader_is_gone ||
            fail_errno(error, "cannot write %s", output->path ?: "the output");
 }
 

@@ -55,10 +55,10 @@ static void on_start(void *context, const struct profile *profile)
 static void on_progress(void *context, const struct trace_progress *progress)
 {
     struct run *run = context;
-    AUTO_FREE char *status = xasprintf(
-        "%.1f s   %s calls   %s probes%s", (double)progress->elapsed_ns / 1e9,
-        text_count(progress->root_calls).text, text_count(progress->sites).text,
-        progress->lost_events ? "   losing events" : "");
+    AUTO_FREE char *status =
+        xasprintf("%.1f s   %s calls   %s probes%s", (double)progress->elapsed_ns / 1e9,
+                  text_count(progress->root_calls).text, text_count(progress->sites).text,
+                  progress->lost_events ? "   losing events" : "");
 
     if (run->shows_status)
         draw_status(run, status);
@@ -107,7 +107,8 @@ int command_trace(const struct options *options, struct error *error)
 
     if (!output_open(&run.output, options->output, error))
         return EXIT_FAILURE;
-    run.shows_status = isatty(STDERR_FILENO) && !(options->events && isatty(fileno(run.output.file)));
+    run.shows_status =
+        isatty(STDERR_FILENO) && !(options->events && isatty(fileno(run.output.file)));
     if (options->events) {
         writer = event_writer_create(run.output.file, options->format == FORMAT_JSON);
         observer.events = event_writer_sink(writer);

@@ -17,7 +17,11 @@
 #define MAX_RIDE_INSTRUCTIONS 24
 #define MAX_CALLEE_LOOKAHEAD 5
 
-enum memo { MEMO_UNKNOWN, MEMO_NO, MEMO_YES };
+enum memo {
+    MEMO_UNKNOWN,
+    MEMO_NO,
+    MEMO_YES
+};
 
 u32 place_site(struct function *function, s32 index)
 {
@@ -258,7 +262,8 @@ static bool exit_is_cheap(struct function *function, int lookahead)
     if (function->lock_operation || (function->module && function->needs & NEED_EXIT))
         return true;
     /* Sites in the runtime would slow the rest of the program too. */
-    if (function_is_runtime(function) || function->is_dispatcher || lookahead > MAX_CALLEE_LOOKAHEAD)
+    if (function_is_runtime(function) || function->is_dispatcher ||
+        lookahead > MAX_CALLEE_LOOKAHEAD)
         return false;
     if (function->cheap_exit == MEMO_UNKNOWN) {
         function->cheap_exit = MEMO_NO; /* the answer for a recursive call */
@@ -334,8 +339,9 @@ s32 entry_node(struct function *function)
             return index;
         if (steppable == NO_NODE && can_probe(node))
             steppable = index;
-        if ((steppable != NO_NODE && (!node_is_straight(node) || length > MAX_STRETCH_INSTRUCTIONS ||
-                                      (function->lock_operation && changes_arguments(flow, index)))) ||
+        if ((steppable != NO_NODE &&
+             (!node_is_straight(node) || length > MAX_STRETCH_INSTRUCTIONS ||
+              (function->lock_operation && changes_arguments(flow, index)))) ||
             node->instruction.kind != INSTRUCTION_PLAIN)
             break;
         index = node->next;

@@ -55,7 +55,8 @@ void walk_adopt(struct walk *walk, struct region region)
     if (arrlen(walk->flow->parts) >= MAX_PARTS)
         return;
     arrput(walk->flow->parts, region);
-    arrput(walk->marks, ((struct part_marks){.visited = NEW_ARRAY(bool, region.end - region.start)}));
+    arrput(walk->marks,
+           ((struct part_marks){.visited = NEW_ARRAY(bool, region.end - region.start)}));
     binary_landing_pads(walk->flow->binary, region.start, &pads);
     each (pad, pads)
         walk_add_foreign(walk, *pad);
@@ -183,8 +184,8 @@ static void link_node(struct flow *flow, s32 index)
         node->next = NO_NODE;
     }
     /* After an epilogue, a jump to the function's own entry is a call and not a loop. */
-    if (instruction->kind == INSTRUCTION_JUMP && flow_node_at(flow, instruction->target) == flow->entry &&
-        ends_epilogue(flow, index))
+    if (instruction->kind == INSTRUCTION_JUMP &&
+        flow_node_at(flow, instruction->target) == flow->entry && ends_epilogue(flow, index))
         node->flags |= NODE_LEAVES;
     if ((instruction->kind == INSTRUCTION_JUMP || instruction->kind == INSTRUCTION_BRANCH) &&
         !(node->flags & NODE_LEAVES))

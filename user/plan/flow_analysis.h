@@ -2,7 +2,11 @@
 
 #include "user/plan/flow.h"
 
-enum traced_calls { NO_CALLS_TRACED, INDIRECT_CALLS_TRACED, ALL_CALLS_TRACED };
+enum traced_calls {
+    NO_CALLS_TRACED,
+    INDIRECT_CALLS_TRACED,
+    ALL_CALLS_TRACED
+};
 
 /*
  * Sets NODE_IN_LOOP on each node of a cycle that passes no traced call. A site there could trap any

@@ -89,7 +89,8 @@ static bool belongs_to_runtime(struct location location, bool is_entry_point,
     if (module->is_followed || module->is_runtime)
         return !module->is_followed;
     /* Debug information marks a program's own function that merely shares a name with libc's. */
-    return (is_entry_point || (caller && caller->module == module && function_is_runtime(caller))) &&
+    return (is_entry_point ||
+            (caller && caller->module == module && function_is_runtime(caller))) &&
            !binary_source_line(module->binary, location.address, &line);
 }
 
@@ -153,9 +154,9 @@ static struct function *ifunc_at(struct module *module, u64 resolver)
         if (node->instruction.kind == INSTRUCTION_PLAIN &&
             binary_region(module->binary, address, &region) && region.start == address &&
             (region.symbol || !region.is_guess))
-            arrput(ifunc->candidates, function_at((struct location){module, address},
-                                                  function_is_runtime(ifunc) ? ifunc->name : NULL,
-                                                  ifunc));
+            arrput(ifunc->candidates,
+                   function_at((struct location){module, address},
+                               function_is_runtime(ifunc) ? ifunc->name : NULL, ifunc));
     }
     flow_destroy(flow);
     return ifunc;

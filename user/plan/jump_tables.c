@@ -2,9 +2,9 @@
  * Finds the tables behind `switch` and computed `goto`.
  *
  * Compilers hoist, spill and merge the instructions that index a table, so this does not match
- * them. It takes each piece of constant data that the function mentions and asks whether it reads as
- * a list of the function's own instructions. A linear sweep never adds a target, but it must agree
- * with each. An indirect jump that no table explains is watched at run time instead.
+ * them. It takes each piece of constant data that the function mentions and asks whether it reads
+ * as a list of the function's own instructions. A linear sweep never adds a target, but it must
+ * agree with each. An indirect jump that no table explains is watched at run time instead.
  */
 #include "user/base/containers.h"
 #include "user/base/memory.h"
@@ -116,7 +116,8 @@ bool find_jump_tables(struct walk *walk)
         if (limit == *address || hmgeti(walk->examined, *address) >= 0)
             continue;
         hmputs(walk->examined, (typeof(*walk->examined)){*address});
-        found |= read_table(walk, *address, limit, false) || read_table(walk, *address, limit, true);
+        found |=
+            read_table(walk, *address, limit, false) || read_table(walk, *address, limit, true);
     }
     return found;
 }

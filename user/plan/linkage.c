@@ -2,7 +2,8 @@
 
 #define MAX_STUB_INSTRUCTIONS 3
 
-static const struct relocation *slot_of(struct binary *binary, const struct instruction *instruction)
+static const struct relocation *slot_of(struct binary *binary,
+                                        const struct instruction *instruction)
 {
     const struct relocation *slot = instruction->flags & INSTRUCTION_RELATIVE
                                         ? binary_relocation_at(binary, instruction->target)

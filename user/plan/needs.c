@@ -10,8 +10,8 @@
 #include <string.h>
 
 /*
- * Callees are planned ahead of need up to these numbers of sites, and after that when they are first
- * called. That loses nothing if the target waits for it.
+ * Callees are planned ahead of need up to these numbers of sites, and after that when they are
+ * first called. That loses nothing if the target waits for it.
  */
 #define SITES_AHEAD_IF_WAITING 1000
 #define SITES_AHEAD_AT_A_TIME 20000
@@ -46,6 +46,7 @@ void mark_changed(struct function *function)
 
 void require(struct function *function, u8 needs, u32 depth)
 {
+    function->is_speculative = false;
     if (function->lock_operation)
         needs |= NEED_EXIT | NEED_RESULT;
     if (function->flags & FUNCTION_LEAF)
@@ -130,7 +131,7 @@ static void plan_departure(struct function *function, s32 index)
     bool seeks_escapes = function->needs & NEED_ESCAPES && function->depth < MAX_ESCAPE_DEPTH;
     u8 needs = passes_exit ? function->needs & (NEED_EXIT | NEED_RESULT) : 0;
     struct function *callee;
-    bool hidden;
+    bool hidden, is_speculative;
 
     if (!shows_calls(function) && !passes_exit && !seeks_escapes)
         return;
@@ -146,9 +147,9 @@ static void plan_departure(struct function *function, s32 index)
         (hidden ? callee->flags & FUNCTION_CALLS_BACK
                 : function->depth + 1 < function_plan(function)->settings.max_depth))
         needs |= NEED_CALLS;
-    if (!hidden && !callee->needs)
-        callee->is_speculative = true;
+    is_speculative = !hidden && (!callee->needs || callee->is_speculative);
     require(callee, needs, function->depth + (!hidden || seeks_escapes));
+    callee->is_speculative = is_speculative;
 }
 
 static void add_points(struct function *function)
@@ -203,8 +204,14 @@ static void place_sites(struct function *function)
 
 static void meet_needs(struct function *function)
 {
-    u8 needs = function->needs;
+    u8 needs;
 
+    /* A site in a root's caller is often cheaper, but the first call must wait for it. */
+    if (function->flags & FUNCTION_ROOT && !function->is_dispatcher &&
+        !(function->placed & NEED_ENTRY) &&
+        (!function_plan(function)->settings.target_waits || has_ideal_exit(function)))
+        function->needs |= NEED_EXIT;
+    needs = function->needs;
     each (candidate, function->candidates)
         require(*candidate, needs | NEED_STANDALONE, function->depth);
     if (!function->is_dispatcher &&

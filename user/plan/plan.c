@@ -118,12 +118,8 @@ static void make_root(struct function *function, const char *name)
     function->flags |= FUNCTION_ROOT;
     each (candidate, function->candidates)
         make_root(*candidate, name);
-    if (function->is_dispatcher)
-        return;
-    /* A site in its caller is often cheaper, but the first call must wait for it. */
-    if (!plan->settings.target_waits || has_ideal_exit(function))
-        needs |= NEED_EXIT;
-    require(function, needs, 0);
+    if (!function->is_dispatcher)
+        require(function, needs, 0);
 }
 
 struct function *plan_add_root(struct module *module, const struct match *match)
@@ -181,7 +177,8 @@ static bool is_label_of(struct function *function, struct location target, u64 j
         return false;
     return flow_owns(function_flow(function), target.address) ||
            (binary_region(binary, target.address, &region) &&
-            (region.symbol ? symbol_is_cold_part(region.symbol) : binary_has_frame_at(binary, jump)));
+            (region.symbol ? symbol_is_cold_part(region.symbol)
+                           : binary_has_frame_at(binary, jump)));
 }
 
 u32 plan_target(struct plan *plan, u32 point_id, struct location target, const char *name)
@@ -213,7 +210,6 @@ void plan_provide(struct plan *plan, u32 id, u8 needs, u32 waiting_point)
         mark_changed(plan->functions[plan->tables.points[waiting_point].function]);
         needs &= ~NEED_EXIT;
     }
-    function->is_speculative = false;
     require(function, needs, 1);
 }
 
@@ -235,7 +231,8 @@ void plan_root_return(struct plan *plan, u32 root, struct location destination)
         require(plan->functions[root], NEED_EXIT, 0);
         return;
     }
-    plan->tables.sites[site].return_distance = plan->tables.sites[site].address - destination.address;
+    plan->tables.sites[site].return_distance =
+        plan->tables.sites[site].address - destination.address;
     plan->tables.sites[site].flags |= SITE_AFTER_ROOT;
     mark_changed(caller);
 }

@@ -64,8 +64,8 @@ struct point_origin {
 
 struct plan_settings {
     u32 max_depth;
-    bool target_waits; /* for the probes of a function that it is about to call */
-    const struct pattern *leaves;   /* vector */
+    bool target_waits;               /* for the probes of a function that it is about to call */
+    const struct pattern *leaves;    /* vector */
     char *const *followed_libraries; /* vector */
     /* Where a slot of the global offset table points now; false if it is not bound. */
     bool (*read_slot)(void *context, struct module *module, u64 slot, struct location *target);

@@ -25,10 +25,12 @@ static u32 store_ops(struct plan *plan, const struct recipe_op *ops)
     bool same = true;
 
     each (op, ops)
-        hash = (hash * 1000003 + op->imm) * 1000003 + (op->code << 24 | op->dst << 16 | op->a << 8 | op->b);
+        hash = (hash * 1000003 + op->imm) * 1000003 +
+               (op->code << 24 | op->dst << 16 | op->a << 8 | op->b);
     first = hmget(plan->recipes_by_hash, hash);
     for (ptrdiff_t i = 0; i < arrlen(ops) && same; i++)
-        same = first && first + i < plan->op_count && same_op(&plan->tables.ops[first + i], &ops[i]);
+        same =
+            first && first + i < plan->op_count && same_op(&plan->tables.ops[first + i], &ops[i]);
     if (same)
         return first;
     if (plan->op_count + arrlen(ops) > MAX_RECIPE_OPS) {
@@ -71,7 +73,8 @@ static stretch_t compile(struct function *function, s32 first, s32 last)
         brief = append_recipe(ops, point_wants(function, node), &recipes);
     /* The stack pointer at the next stretch follows from the frame. */
     if (kind != POINT_ESCAPE && kind != POINT_LOOP)
-        full = append_recipe(ops, (GENERAL_REGISTERS & ~REGISTER_BIT(R_SP)) | WANT_MEMORY, &recipes);
+        full =
+            append_recipe(ops, (GENERAL_REGISTERS & ~REGISTER_BIT(R_SP)) | WANT_MEMORY, &recipes);
     return stretch_make(node->point, recipes ? store_ops(plan, recipes) : 0, brief, full);
 }
 
@@ -162,9 +165,9 @@ static void publish_stretches(struct function *function)
 static void publish_function(struct plan *plan, struct function *function)
 {
     struct function_entry *entry = &plan->tables.functions[function->id];
-    bool has_no_calls_to_show = function->flags & FUNCTION_LEAF ||
-                                (function->flags & (FUNCTION_RUNTIME | FUNCTION_CALLS_BACK)) ==
-                                    FUNCTION_RUNTIME;
+    bool has_no_calls_to_show =
+        function->flags & FUNCTION_LEAF ||
+        (function->flags & (FUNCTION_RUNTIME | FUNCTION_CALLS_BACK)) == FUNCTION_RUNTIME;
 
     entry->address = function->address;
     entry->module = function->module ? function->module->id : 0;

@@ -46,8 +46,8 @@ void recipe_slice(const struct recipe_op *ops, u32 wanted, struct recipe_op **re
 
         if (!(wanted & (writes_memory(op) ? WANT_MEMORY : REGISTER_BIT(op->dst))))
             continue;
-        wanted = writes_memory(op) ? wanted | REGISTER_BIT(op->dst)
-                                   : wanted & ~REGISTER_BIT(op->dst);
+        wanted =
+            writes_memory(op) ? wanted | REGISTER_BIT(op->dst) : wanted & ~REGISTER_BIT(op->dst);
         wanted |= operand_registers(op) | (op->code == OP_LOAD ? WANT_MEMORY : 0);
         if (later && adjusts_in_place(op) && adjusts_in_place(later) && op->dst == later->dst) {
             later->imm = (s64)(adjustment(later) + adjustment(op));

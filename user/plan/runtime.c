@@ -35,9 +35,9 @@ static bool contains_any(const char *name, const char *const *parts)
 bool runtime_is_library(const struct binary *binary)
 {
     static const char *const libraries[] = {
-        "libc.so",   "libm.so",   "libmvec.so",  "libpthread.so", "libdl.so",     "librt.so",
-        "ld-linux*", "ld-musl*",  "libc.musl*",  "libgcc_s.so",   "libstdc++.so", "libc++.so",
-        "libc++abi", "libunwind", "libatomic.so"};
+        "libc.so",      "libm.so",   "libmvec.so", "libpthread.so", "libdl.so",
+        "librt.so",     "ld-linux*", "ld-musl*",   "libc.musl*",    "libgcc_s.so",
+        "libstdc++.so", "libc++.so", "libc++abi",  "libunwind",     "libatomic.so"};
 
     for (size_t i = 0; i < COUNT_OF(libraries); i++) {
         if (binary_is_called(binary, libraries[i]))
@@ -69,10 +69,11 @@ bool runtime_owns_name(const char *name, bool static_program)
 
 bool runtime_never_returns(const char *name)
 {
-    return text_in_list(name, "abort exit _exit _Exit quick_exit __assert_fail __stack_chk_fail "
-                              "__chk_fail __fortify_fail __libc_fatal pthread_exit longjmp _longjmp "
-                              "siglongjmp __longjmp_chk __cxa_throw __cxa_rethrow __cxa_bad_cast "
-                              "_Unwind_Resume _ZSt9terminatev") ||
+    return text_in_list(name,
+                        "abort exit _exit _Exit quick_exit __assert_fail __stack_chk_fail "
+                        "__chk_fail __fortify_fail __libc_fatal pthread_exit longjmp _longjmp "
+                        "siglongjmp __longjmp_chk __cxa_throw __cxa_rethrow __cxa_bad_cast "
+                        "_Unwind_Resume _ZSt9terminatev") ||
            (text_starts_with(name, "_ZSt") && strstr(name, "__throw_"));
 }
 
@@ -108,9 +109,10 @@ static bool is_stream_function(const char *name)
            (text_starts_with(name, "_Z") &&
             contains_any(name, LIST("stream", "buf", "ios", "locale", "ctype", "num_"))) ||
            contains_any(name, LIST("fprintf", "fscanf")) ||
-           text_in_list(name, "fwrite fputs fputc putc fflush fclose fread fgets fgetc getc getline "
-                              "getdelim fseek fseeko ftell ftello rewind __overflow __uflow "
-                              "__underflow");
+           text_in_list(name,
+                        "fwrite fputs fputc putc fflush fclose fread fgets fgetc getc getline "
+                        "getdelim fseek fseeko ftell ftello rewind __overflow __uflow "
+                        "__underflow");
 }
 
 bool runtime_calls_back(const char *name, bool streams_are_extended)

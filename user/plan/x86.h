@@ -40,6 +40,7 @@ bool x86_decode(struct cursor code, struct instruction *instruction);
  * to happen is one OP_LOAD. A call, jump or return only leaves its destination in R_TARGET.
  */
 bool x86_translate(struct cursor code, struct recipe_op **ops);
-/* If it is a repeated string instruction that will read, appends the OP_LOAD of its next element. */
+/* If it is a repeated string instruction that will read, appends the OP_LOAD of its next element.
+ */
 bool x86_first_repeated_read(struct cursor code, const struct registers *registers,
                              struct recipe_op **ops);

@@ -2,7 +2,12 @@
 #include "user/plan/x86.h"
 #include "user/plan/x86_zydis.h"
 
-enum { PREFIX_BND = 0xf2, PREFIX_REX_B = 0x41, OPCODE_NOP = 0x90, OPCODE_PUSH = 0x50 };
+enum {
+    PREFIX_BND = 0xf2,
+    PREFIX_REX_B = 0x41,
+    OPCODE_NOP = 0x90,
+    OPCODE_PUSH = 0x50
+};
 
 const ZydisDecoder *x86_decoder(void)
 {

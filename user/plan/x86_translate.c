@@ -320,10 +320,13 @@ static void translate_unknown(struct translation *t)
     }
     if (flags && (flags->modified | flags->set_0 | flags->set_1 | flags->undefined))
         forget(t, R_FLAGS);
-    if (category == ZYDIS_CATEGORY_SYSCALL || category == ZYDIS_CATEGORY_INTERRUPT) {
+    if (category == ZYDIS_CATEGORY_SYSCALL || category == ZYDIS_CATEGORY_INTERRUPT ||
+        category == ZYDIS_CATEGORY_SYSTEM || category == ZYDIS_CATEGORY_VTX) {
         forget(t, R_AX);
         forget_memory(t);
     }
+    if (category == ZYDIS_CATEGORY_CLZERO)
+        forget_memory(t);
     if (category == ZYDIS_CATEGORY_RDWRFSGS)
         forget(t, R_TLS);
 }

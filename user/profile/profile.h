@@ -21,7 +21,13 @@ struct call_node {
     u64 timed_calls, p50_ns, p99_ns, max_ns;
 };
 
-enum object_kind { OBJECT_STATIC, OBJECT_HEAP, OBJECT_STACK, OBJECT_TLS, OBJECT_MAPPING };
+enum object_kind {
+    OBJECT_STATIC,
+    OBJECT_HEAP,
+    OBJECT_STACK,
+    OBJECT_TLS,
+    OBJECT_MAPPING
+};
 
 struct data_object {
     enum object_kind kind;

@@ -155,7 +155,8 @@ static void put_text(struct event_writer *writer, const struct trace_event *even
         if (event->has_result)
             put_signed(writer, " = ", event->result);
         put_string(writer, "  ",
-                   event->kind == TRACE_CALL ? event->site : text_duration(event->duration_ns).text);
+                   event->kind == TRACE_CALL ? event->site
+                                             : text_duration(event->duration_ns).text);
     }
     put(writer, "\n");
 }

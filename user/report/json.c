@@ -30,7 +30,8 @@ static void write_nodes(struct json *json, struct call_node *const *nodes)
         const struct call_node *node = *entry;
 
         fprintf(json->out,
-                "%s{\"function\":%s,\"module\":%s,\"offset\":\"0x%lx\",\"site\":%s,\"calls\":%lu,\"estimated\":%s,"
+                "%s{\"function\":%s,\"module\":%s,\"offset\":\"0x%lx\",\"site\":%s,\"calls\":%lu,"
+                "\"estimated\":%s,"
                 "\"recursive\":%s,\"unwound\":%lu,\"total_ns\":%lu,\"self_ns\":%lu,"
                 "\"total_error_ns\":%lu,\"self_error_ns\":%lu,",
                 separator(entry, nodes), quoted(json, node->function), quoted(json, node->module),
@@ -88,15 +89,16 @@ void report_json(FILE *out, const struct profile *profile)
     const struct probe_statistics *probes = &profile->probes;
     struct json json = {.out = out};
 
-    fprintf(out,
-            "{\"schema\":1,\"target\":{\"name\":%s,\"pid\":%u,\"launched\":%s},\"duration_ns\":%lu,\n"
-            "\"complete\":%s,\"lost_events\":%lu,\"overhead\":{\"budget\":null,\"measured\":%.4f},\n"
-            "\"probes\":{\"sites\":%lu,\"hits\":%lu,\"stepped_hits\":%lu,\"hit_ns\":%lu,"
-            "\"stepped_hit_ns\":%lu,\"held_ns\":%lu,\"startup_ns\":%lu},\n\"notes\":[",
-            quoted(&json, profile->target_name), profile->pid, boolean(profile->launched),
-            profile->duration_ns, boolean(profile->complete), profile->lost_events,
-            profile->overhead, probes->sites, probes->hits, probes->stepped_hits, probes->hit_ns,
-            probes->stepped_hit_ns, probes->held_ns, probes->startup_ns);
+    fprintf(
+        out,
+        "{\"schema\":1,\"target\":{\"name\":%s,\"pid\":%u,\"launched\":%s},\"duration_ns\":%lu,\n"
+        "\"complete\":%s,\"lost_events\":%lu,\"overhead\":{\"budget\":null,\"measured\":%.4f},\n"
+        "\"probes\":{\"sites\":%lu,\"hits\":%lu,\"stepped_hits\":%lu,\"hit_ns\":%lu,"
+        "\"stepped_hit_ns\":%lu,\"held_ns\":%lu,\"startup_ns\":%lu},\n\"notes\":[",
+        quoted(&json, profile->target_name), profile->pid, boolean(profile->launched),
+        profile->duration_ns, boolean(profile->complete), profile->lost_events, profile->overhead,
+        probes->sites, probes->hits, probes->stepped_hits, probes->hit_ns, probes->stepped_hit_ns,
+        probes->held_ns, probes->startup_ns);
     each (note, profile->notes)
         fprintf(out, "%s%s", separator(note, profile->notes), quoted(&json, *note));
     fputs("],\n\"roots\":", out);

@@ -19,7 +19,8 @@ static void print_root(FILE *out, const struct profile *profile, const struct ca
             text_count(root->calls).text, root->calls == 1 ? "" : "s",
             text_percent(profile->overhead, 1).text);
     if (root->timed_calls)
-        fprintf(out, "p50 %s   p99 %s   max %s\n", marked_duration(root->p50_ns, error_ns, marks).text,
+        fprintf(out, "p50 %s   p99 %s   max %s\n",
+                marked_duration(root->p50_ns, error_ns, marks).text,
                 marked_duration(root->p99_ns, error_ns, marks).text,
                 marked_duration(root->max_ns, error_ns, marks).text);
     else if (root->calls)
@@ -51,8 +52,8 @@ static void print_reads(FILE *out, const struct profile *profile, struct text_la
     double all = (double)profile->read_count;
 
     each (object, profile->objects) {
-        if (!begin_list_row(out, heading, object - profile->objects, arrlen(profile->objects), layout,
-                            marks))
+        if (!begin_list_row(out, heading, object - profile->objects, arrlen(profile->objects),
+                            layout, marks))
             break;
         fprintf(out, "%4s  %s", text_percent((double)object->reads, all).text, object->name);
         if (object->kind == OBJECT_STATIC)
@@ -62,12 +63,16 @@ static void print_reads(FILE *out, const struct profile *profile, struct text_la
         fputc('\n', out);
     }
     each (instruction, profile->instructions) {
+        AUTO_FREE char *function = abbreviated(instruction->function);
+        bool has_line = strchr(instruction->site, ':') && !strchr(instruction->site, '+');
+
         if (!begin_list_row(out, "Read by", instruction - profile->instructions,
                             arrlen(profile->instructions), layout, marks))
             break;
-        fprintf(out, "%4s  %s  %s  (%s at 0x%lx)\n",
-                text_percent((double)instruction->reads, all).text, instruction->function,
-                instruction->site, text_bytes(instruction->read_bytes / instruction->reads).text,
+        fprintf(out, "%4s  %s%s%s  (%s at %s:0x%lx)\n",
+                text_percent((double)instruction->reads, all).text, function, has_line ? "  " : "",
+                has_line ? instruction->site : "",
+                text_bytes(instruction->read_bytes / instruction->reads).text, instruction->module,
                 instruction->offset);
     }
 }
@@ -76,8 +81,8 @@ static void print_locks(FILE *out, const struct profile *profile, struct text_la
                         struct text_marks *marks)
 {
     each (mutex, profile->mutexes) {
-        if (!begin_list_row(out, "Locks", mutex - profile->mutexes, arrlen(profile->mutexes), layout,
-                            marks))
+        if (!begin_list_row(out, "Locks", mutex - profile->mutexes, arrlen(profile->mutexes),
+                            layout, marks))
             break;
         if (mutex->name)
             fputs(mutex->name, out);
@@ -87,9 +92,10 @@ static void print_locks(FILE *out, const struct profile *profile, struct text_la
             fprintf(out, " in %u", mutex->pid);
         fprintf(out, "  taken %s×", text_count(mutex->acquired).text);
         if (mutex->released)
-            fprintf(out, ", held %s",
-                    marked_duration(mutex->hold_ns, mutex->released * profile->probes.hit_ns / 4, marks)
-                        .text);
+            fprintf(
+                out, ", held %s",
+                marked_duration(mutex->hold_ns, mutex->released * profile->probes.hit_ns / 4, marks)
+                    .text);
         if (mutex->contended)
             fprintf(out, ", waited %s in %s wait%s", text_duration(mutex->wait_ns).text,
                     text_count(mutex->contended).text, mutex->contended == 1 ? "" : "s");
@@ -97,14 +103,13 @@ static void print_locks(FILE *out, const struct profile *profile, struct text_la
     }
 }
 
-/* The callee with callees of its own that took longest, else the one that took longest. */
+/* The program's own callee that took longest, if that matters; else the root. */
 static const struct call_node *worth_a_look(const struct profile *profile)
 {
     const struct call_node *root = profile->roots ? profile->roots[0] : NULL;
 
     each (child, root ? root->children : NULL) {
-        if (!(*child)->recursive && (*child)->function[0] != '[' &&
-            ((*child)->children || (*child)->module == root->module))
+        if ((*child)->total_ns > root->total_ns / 10 && (*child)->module == root->module)
             return *child;
     }
     return root && root->calls ? root : NULL;

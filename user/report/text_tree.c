@@ -1,13 +1,14 @@
 /* The call tree as a table. A large tree is cut down to its heaviest rows. */
+#include "user/report/text_tree.h"
 #include "user/base/containers.h"
 #include "user/base/memory.h"
 #include "user/base/text.h"
-#include "user/report/text_tree.h"
 
 #include <string.h>
 
 #define MAX_ROWS 50
 #define FIGURES_WIDTH 37
+#define LONG_NAME 48
 #define MIN_NAME_WIDTH 24
 
 struct row {
@@ -45,6 +46,32 @@ void print_padded(FILE *out, const char *text, int width)
     fprintf(out, "%*s%s%*s", width > 0 ? padding : 0, "", text, width < 0 ? padding : 0, "");
 }
 
+/* A long C++ name without its template arguments, parameters and return type. */
+char *abbreviated(const char *name)
+{
+    char *brief = xstrdup(name), *end = brief;
+    int nesting = 0;
+
+    if (strlen(name) <= LONG_NAME || strstr(name, "operator"))
+        return brief;
+    for (const char *c = name; *c; c++) {
+        bool is_anonymous = text_starts_with(c, "(anonymous namespace)::");
+
+        if (is_anonymous)
+            c = strchr(c, ':') + 1;
+        else if (strchr("<({", *c) || nesting)
+            nesting += strchr("<({", *c) ? 1 : strchr(">)}", *c) ? -1 : 0;
+        else if (*c != ' ')
+            *end++ = *c;
+        else if (c[-1] != ')' && strchr(c, '('))
+            end = brief;
+        else
+            break;
+    }
+    *end = '\0';
+    return *brief ? brief : strcpy(brief, name);
+}
+
 static bool is_heavier(const struct call_node *a, const struct call_node *b)
 {
     return a->total_ns != b->total_ns ? a->total_ns > b->total_ns : a->calls > b->calls;
@@ -78,7 +105,12 @@ static bool is_shown(struct table *table, const struct call_node *node)
 static void add_rows(struct table *table, const struct call_node *node, const char *indent,
                      const char *branch)
 {
-    AUTO_FREE char *deeper = concat(indent, !*branch ? "" : strcmp(branch, "└─ ") ? "│  " : "   ", NULL);
+    AUTO_FREE char *deeper = concat(indent,
+                                    !*branch                ? ""
+                                    : strcmp(branch, "└─ ") ? "│  "
+                                                            : "   ",
+                                    NULL);
+    AUTO_FREE char *name = abbreviated(node->function);
     struct row rest = {0};
     int shown = 0, hidden = 0;
 
@@ -95,12 +127,11 @@ static void add_rows(struct table *table, const struct call_node *node, const ch
     }
     table->marks->recursion |= node->recursive;
     table->marks->hidden_rows |= hidden > 0;
-    arrput(table->rows, ((struct row){node,
-                                      concat(indent, branch, node->function,
-                                             node->recursive ? " ↻" : "",
-                                             hidden && !shown ? " …" : "", NULL),
-                                      node->calls, node->total_ns, node->total_error_ns,
-                                      node->estimated}));
+    arrput(table->rows,
+           ((struct row){node,
+                         concat(indent, branch, name, node->recursive ? " ↻" : "",
+                                hidden && !shown ? " …" : "", NULL),
+                         node->calls, node->total_ns, node->total_error_ns, node->estimated}));
     if (!shown)
         return;
     each (child, node->children) {
@@ -133,9 +164,11 @@ static void print_row(FILE *out, const struct row *row, const struct profile *pr
 
     marks->estimated_count |= row->estimated;
     print_padded(out, calls, 11);
-    print_padded(out, has_time ? marked_duration(row->total_ns, row->error_ns, marks).text : "", 11);
+    print_padded(out, has_time ? marked_duration(row->total_ns, row->error_ns, marks).text : "",
+                 11);
     print_padded(out,
-                 node && has_time ? text_percent((double)node->self_ns, (double)root->total_ns).text : "",
+                 node && has_time ? text_percent((double)node->self_ns, (double)root->total_ns).text
+                                  : "",
                  6);
     print_padded(out,
                  node && node->reads
@@ -164,7 +197,8 @@ void print_tree(FILE *out, const struct profile *profile, const struct call_node
         label_width = MAX(label_width, text_width(row->label));
         site_width = MAX(site_width, row->node ? text_width(short_site(row->node)) : 0);
     }
-    label_width = MIN(label_width, MAX(layout.columns - FIGURES_WIDTH - site_width - 2, MIN_NAME_WIDTH));
+    label_width =
+        MIN(label_width, MAX(layout.columns - FIGURES_WIDTH - site_width - 2, MIN_NAME_WIDTH));
     fputs("      calls      total  self  reads  function\n", out);
     each (row, table.rows) {
         print_row(out, row, profile, root, label_width, marks);

@@ -16,7 +16,8 @@ void file_cache_destroy(struct file_cache *cache)
     arrfree(cache->files);
 }
 
-/* `link` is in /proc, so it leads to the file that is mapped even if that was deleted or replaced. */
+/* `link` is in /proc, so it leads to the file that is mapped even if that was deleted or replaced.
+ */
 static struct known_file *file_behind(struct file_cache *cache, const char *link, const char *name)
 {
     struct known_file *file;
@@ -82,7 +83,8 @@ struct image *images_of(struct file_cache *cache, pid_t pid, const struct mappin
         file = file_behind(cache, link, mapping->name);
         image.binary = file ? file->binary : NULL;
         if (image.binary && find_bias(image.binary, mapping, &image.bias) &&
-            !(images && arrlast(images).binary == image.binary && arrlast(images).bias == image.bias))
+            !(images && arrlast(images).binary == image.binary &&
+              arrlast(images).bias == image.bias))
             arrput(images, image);
     }
     return images;

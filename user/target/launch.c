@@ -9,7 +9,10 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-enum { EXIT_CANNOT_RUN = 127, EXIT_BY_SIGNAL = 128 };
+enum {
+    EXIT_CANNOT_RUN = 127,
+    EXIT_BY_SIGNAL = 128
+};
 
 static void run_child(int gate, char *const *command, const sigset_t *signal_mask)
 {
@@ -48,19 +51,9 @@ bool launch_release(struct launch *launch, const char *command, struct error *er
         return fail_errno(error, "cannot start %s", command);
     if (read(gate, &cause, sizeof cause) == sizeof cause)
         return fail(error, "cannot run %s: %s%s", command, strerror(cause),
-                    cause == ENOENT && !strchr(command, '/') ? "; for a file here, write ./NAME" : "");
+                    cause == ENOENT && !strchr(command, '/') ? "; for a file here, write ./NAME"
+                                                             : "");
     return true;
-}
-
-void launch_cancel(struct launch *launch)
-{
-    struct held held;
-
-    if (launch->pid <= 0 || launch->has_exited)
-        return;
-    kill(launch->pid, SIGKILL);
-    while (launch_next_held(launch, true, &held))
-        held_release(&held, false);
 }
 
 void hold_at_next_fork(pid_t tid)
@@ -74,7 +67,8 @@ bool launch_next_held(struct launch *launch, bool block, struct held *held)
     pid_t tid;
     int status;
 
-    while ((tid = waitpid(-1, &status, __WALL | (block && !launch->has_exited ? 0 : WNOHANG))) > 0) {
+    while ((tid = waitpid(-1, &status, __WALL | (block && !launch->has_exited ? 0 : WNOHANG))) >
+           0) {
         int event = status >> 16;
 
         if (WIFSTOPPED(status)) {

@@ -22,8 +22,6 @@ struct launch {
 bool launch_prepare(struct launch *launch, char *const *command, const sigset_t *signal_mask,
                     struct error *error);
 bool launch_release(struct launch *launch, const char *command, struct error *error);
-/* For a command that has not run any of its own code yet. */
-void launch_cancel(struct launch *launch);
 
 /* The thread, and the child that it makes, will stop at its next fork or exec. */
 void hold_at_next_fork(pid_t tid);

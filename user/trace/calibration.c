@@ -44,8 +44,8 @@ bool calibration_attach(struct session *session)
         fail(&error, "/proc is not mounted for this pid namespace; fnbpf needs it");
         return session_fail(session, &error);
     }
-    session->calibration_link =
-        link_create(&(struct link_request){session->kernel.site_program, self, getpid(), offsets, cookies, false});
+    session->calibration_link = link_create(&(struct link_request){
+        session->kernel.site_program, self, getpid(), offsets, cookies, false});
     if (session->calibration_link >= 0)
         return true;
     if (errno == EINVAL)

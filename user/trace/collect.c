@@ -98,7 +98,8 @@ static void collect_notes(struct session *session)
                "new processes that ran briefly before their probes arrived");
     each (node, profile->nodes) {
         if ((*node)->function == profile_string(profile, GENERATED_CODE))
-            profile_note(profile, "calls made by code that was generated at run time are not traced");
+            profile_note(profile,
+                         "calls made by code that was generated at run time are not traced");
     }
     profile->complete = !profile->notes;
     each (node, profile->nodes)

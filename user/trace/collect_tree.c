@@ -89,7 +89,8 @@ static ptrdiff_t merge_context(struct collection *collection, u32 id)
     const struct context_details *details;
     struct draft *draft;
 
-    if (!context->calls || (context->key.parent ? parent < 0 : context->key.point != session->epoch))
+    if (!context->calls ||
+        (context->key.parent ? parent < 0 : context->key.point != session->epoch))
         return -1;
     details = context_details(session, id);
     if (details->is_label) {

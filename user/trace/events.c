@@ -46,7 +46,8 @@ static void announce_loss(struct session *session, struct trace_event at, u64 co
 
 int handle_event(void *context, void *data, size_t size)
 {
-    static const enum trace_event_kind kinds[] = {TRACE_CALL, TRACE_RETURN, TRACE_UNWIND, TRACE_READ};
+    static const enum trace_event_kind kinds[] = {TRACE_CALL, TRACE_RETURN, TRACE_UNWIND,
+                                                  TRACE_READ};
     struct session *session = context;
     const struct event *raw = data;
     const struct context_details *details;

@@ -141,8 +141,8 @@ void kernel_grow_contexts(struct kernel *kernel)
     /* In one batch, because each update waits for a grace period. */
     added = count;
     if (count)
-        bpf_map_update_batch(bpf_map__fd(kernel->skeleton->maps.context_chunks), indexes, fds, &added,
-                             NULL);
+        bpf_map_update_batch(bpf_map__fd(kernel->skeleton->maps.context_chunks), indexes, fds,
+                             &added, NULL);
     while (count)
         close(fds[--count]);
 }

@@ -57,7 +57,8 @@ void link_close_later(struct link_closer *closer, int link)
 
     pthread_mutex_lock(&closer->mutex);
     arrput(closer->waiting, link);
-    if (closer->workers < MAX_CLOSING_THREADS && !pthread_create(&thread, NULL, close_links, closer)) {
+    if (closer->workers < MAX_CLOSING_THREADS &&
+        !pthread_create(&thread, NULL, close_links, closer)) {
         pthread_detach(thread);
         closer->workers++;
     }

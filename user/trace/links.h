@@ -27,7 +27,10 @@ struct link_closer {
     int workers;
 };
 
-#define LINK_CLOSER_INITIALIZER {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, NULL, 0}
+#define LINK_CLOSER_INITIALIZER                                                                    \
+    {                                                                                              \
+        PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, NULL, 0                               \
+    }
 
 void link_close_later(struct link_closer *closer, int link);
 void link_closer_wait(struct link_closer *closer);

@@ -87,8 +87,8 @@ static void describe(struct session *session, const struct context *context,
     details->is_label = id & TARGET_IS_LABEL;
     details->function = used_name ? name_symbol(session, used_name)
                                   : profile_string(session->profile, callee->name);
-    details->module = profile_string(session->profile,
-                                     callee->module ? callee->module->binary->name : "");
+    details->module =
+        profile_string(session->profile, callee->module ? callee->module->binary->name : "");
     details->site = context->key.parent
                         ? name_call_site(session, point)
                         : name_code_position(session, callee->module->binary, callee->address);

@@ -267,7 +267,8 @@ static bool attach_batch(struct session *session, struct process *process,
         arrput(offsets, binary_file_offset(module->binary, address));
         arrput(cookies, cookie_make(module->sites[i], process->index, 0));
     }
-    link = link_create(&(struct link_request){session->kernel.site_program, module->binary->fd, process->pid, offsets, cookies, false});
+    link = link_create(&(struct link_request){session->kernel.site_program, module->binary->fd,
+                                              process->pid, offsets, cookies, false});
     if (link >= 0) {
         arrput(process->links, link);
         confirm_attached(session, process, loaded, module->sites[first]);

@@ -4,6 +4,7 @@
 #include "user/base/memory.h"
 #include "user/base/text.h"
 #include "user/binary/names.h"
+#include "user/binary/relocations.h"
 #include "user/plan/flow.h"
 #include "user/plan/next_read.h"
 #include "user/trace/naming.h"
@@ -102,19 +103,24 @@ static void count_object(struct session *session, struct data_object object, u32
     session->profile->objects[index - 1].read_bytes += size;
 }
 
-static const struct reading_instruction *
-count_instruction(struct session *session, struct binary *binary, const struct predicted_read *read)
+static const struct reading_instruction *count_instruction(struct session *session,
+                                                           struct binary *binary,
+                                                           const struct predicted_read *read,
+                                                           const char *callee)
 {
     struct read_key key = {binary, read->instruction};
     size_t index = hmget(session->read_instructions, key);
     struct profile *profile = session->profile;
 
     if (!index) {
-        arrput(profile->instructions, ((struct reading_instruction){
-                                          .function = name_function_at(session, binary, key.detail),
-                                          .module = profile_string(profile, binary->name),
-                                          .offset = key.detail,
-                                      }));
+        arrput(profile->instructions,
+               ((struct reading_instruction){
+                   .function = binary_in_plt(binary, key.detail)
+                                   ? callee
+                                   : name_function_at(session, binary, key.detail),
+                   .module = profile_string(profile, binary->name),
+                   .offset = key.detail,
+               }));
         index = arrlenu(profile->instructions);
         hmput(session->read_instructions, key, index);
     }
@@ -152,8 +158,8 @@ bool record_sample(struct session *session, const struct sample_event *sample,
         return false;
     object = identify_object(session, process, sample, &read);
     count_object(session, object, read.size);
-    instruction = count_instruction(session, code.module->binary, &read);
     details = context_details(session, event->context);
+    instruction = count_instruction(session, code.module->binary, &read, details->function);
     details->reads++;
     details->read_bytes += read.size;
     session->profile->read_count++;

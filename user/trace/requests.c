@@ -29,7 +29,8 @@ static const char *imported_name(const struct process *process, u64 address)
             u64 value;
 
             if (relocation->name && !text_starts_with(relocation->name, "_ZT") &&
-                process_read(process->pid, loaded->bias + relocation->address, &value, sizeof value) &&
+                process_read(process->pid, loaded->bias + relocation->address, &value,
+                             sizeof value) &&
                 value == address)
                 return relocation->name;
         }
@@ -58,7 +59,8 @@ u32 resolve_target(struct session *session, struct process *process, u32 point, 
     }
     if (!target.module)
         name = name_of_unfiled_code(process, address);
-    else if (target.module->is_runtime && !(session->kernel.tables.points[point].flags & POINT_IN_RUNTIME))
+    else if (target.module->is_runtime &&
+             !(session->kernel.tables.points[point].flags & POINT_IN_RUNTIME))
         name = imported_name(process, address);
     value = plan_target(session->plan, point, target, name);
     hmput(process->targets, address, value);

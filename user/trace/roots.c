@@ -12,7 +12,8 @@
 
 #define LOADER_HOOK "_dl_debug_state"
 
-static struct known_program *known_program_of(struct session *session, const struct program *program)
+static struct known_program *known_program_of(struct session *session,
+                                              const struct program *program)
 {
     each (known, session->programs) {
         if (known->program == program)
@@ -152,7 +153,8 @@ static char *explain_missing(const struct session *session, const struct pattern
         return xasprintf("no function starts at %s; write LIB:0xOFFSET as `fnbpf list` shows it",
                          pattern->text);
     if (near)
-        return xasprintf("no such function in %s: %s; did you mean %s?", target, pattern->text, near);
+        return xasprintf("no such function in %s: %s; did you mean %s?", target, pattern->text,
+                         near);
     return xasprintf("no such function in %s: %s; it may be inlined or stripped, and `fnbpf list` "
                      "shows what there is",
                      target, pattern->text);
@@ -171,8 +173,9 @@ void check_roots_were_found(struct session *session, bool more_may_load)
         if (more_may_load &&
             (names_a_missing_library(session, pattern) ||
              (session->options->command && !looks_mistyped && can_load_more(session)))) {
-            waiting = xasprintf("%s is not loaded yet; waiting for a library or program that has it",
-                                pattern->text);
+            waiting =
+                xasprintf("%s is not loaded yet; waiting for a library or program that has it",
+                          pattern->text);
             session->observer->warn(session->observer->context, waiting);
         } else if (!more_may_load && session->roots) {
             profile_note(session->profile, message);

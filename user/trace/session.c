@@ -139,10 +139,10 @@ static bool load(struct session *session)
         .events = session->observer->events.write,
         .reads = options->reads,
     };
-    session->plan = plan_create(
-        (struct plan_settings){options->max_depth, options->command, options->leaves, options->followed_libraries,
-                               process_read_slot, session},
-        kernel->tables);
+    session->plan =
+        plan_create((struct plan_settings){options->max_depth, options->command, options->leaves,
+                                           options->followed_libraries, process_read_slot, session},
+                    kernel->tables);
     session->request_ring = ring_buffer__new(kernel->requests, queue_request, session, NULL);
     session->event_ring = ring_buffer__new(kernel->events, handle_event, session, NULL);
     session->poller = epoll_create1(EPOLL_CLOEXEC);
@@ -201,7 +201,7 @@ static void release_held_threads(struct session *session)
             answer_requests(session);
         process = process_with_pid(session, held.tid);
         if (session->failed && !session->started_at)
-            return;
+            kill(held.tid, SIGKILL);
         held_release(&held, held.is_newborn && process && process->borrows_memory);
     }
 }
@@ -362,9 +362,10 @@ static void run_until_stopped(struct session *session)
         next_progress = now + PROGRESS_INTERVAL_NS;
         session->observer->progress(
             session->observer->context,
-            &(struct trace_progress){now - session->started_at,
-                                     MIN(counters->roots_begun, session->kernel.settings->max_roots),
-                                     session->plan->site_count, counters->lost_events});
+            &(struct trace_progress){
+                now - session->started_at,
+                MIN(counters->roots_begun, session->kernel.settings->max_roots),
+                session->plan->site_count, counters->lost_events});
     }
 }
 
@@ -373,7 +374,11 @@ bool session_run(struct session *session, struct profile *profile, struct error 
     session->profile = profile;
     session->error = error;
     if (!start(session)) {
-        launch_cancel(&session->launch);
+        /* The command has run none of its own code yet. */
+        if (session_command_runs(session))
+            kill(session->launch.pid, SIGKILL);
+        detach_everything(session);
+        session_finish(session);
         return false;
     }
     run_until_stopped(session);

@@ -10,8 +10,8 @@
 #define UNLIMITED_DEPTH (~0U)
 
 struct trace_options {
-    pid_t pid;            /* either this */
-    char **command;       /* or this, which ends with NULL */
+    pid_t pid;                      /* either this */
+    char **command;                 /* or this, which ends with NULL */
     struct pattern *roots, *leaves; /* vectors, as is the next */
     char **followed_libraries;
     u64 duration_ns, max_roots; /* 0: no limit */

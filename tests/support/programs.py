@@ -1,0 +1,42 @@
+"""Builds the programs that the tests and the benchmarks trace."""
+
+import hashlib
+import subprocess
+from pathlib import Path
+
+TESTS = Path(__file__).resolve().parents[1]
+BUILD = TESTS.parent / "build"
+
+WORKLOAD_FLAGS = {
+    "sqlite": "-l:libsqlite3.a -lm",
+    "lua": "-I/usr/include/lua5.4 -l:liblua5.4.a -lm",
+    "pcre2": "-l:libpcre2-8.a",
+    "expat": "-l:libexpat.a",
+    "libxml2": "-I/usr/include/libxml2 -l:libxml2.a -licuuc -lz -llzma -lm",
+    "zstd": "-no-pie -l:libzstd.a",
+}
+
+CPP_COMPILERS = {"gcc": "g++", "clang": "clang++"}
+
+
+def compile_source(source, command="gcc -O2", name=None):
+    """Returns the program's path. It is kept for as long as the sources and the command are."""
+    compiler, *flags = command.split()
+    if source.suffix == ".cpp":
+        compiler = CPP_COMPILERS[compiler]
+    inputs = [source, *sorted(source.parent.glob("*.h"))]
+    digest = hashlib.sha256(command.encode() + b"".join(path.read_bytes() for path in inputs))
+    program = BUILD / "programs" / digest.hexdigest()[:12] / (name or source.stem)
+    if not program.exists():
+        program.parent.mkdir(parents=True, exist_ok=True)
+        subprocess.run([compiler, "-g", "-D_GNU_SOURCE", "-pthread", source, "-o", program, *flags],
+                       check=True)
+    return program
+
+
+def program(file_name, command="gcc -O2", name=None):
+    return compile_source(TESTS / "programs" / file_name, command, name)
+
+
+def workload(name):
+    return compile_source(TESTS / "workloads" / f"{name}.c", f"gcc -O2 {WORKLOAD_FLAGS[name]}")

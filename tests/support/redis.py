@@ -1,0 +1,35 @@
+"""A Redis server of the test's own, on a Unix socket."""
+
+import contextlib
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from .tracing import started
+
+
+class Redis:
+    def __init__(self, pid, path):
+        self.pid, self.path = pid, path
+        self.connection = socket.socket(socket.AF_UNIX)
+        while self.connection.connect_ex(str(path)):
+            assert Path(f"/proc/{pid}/exe").exists(), "Redis has exited"
+            time.sleep(0.02)
+        self.replies = self.connection.makefile()
+
+    def ask(self, command):
+        """For commands whose reply is one line."""
+        self.connection.sendall(f"{command}\r\n".encode())
+        return self.replies.readline().strip()
+
+
+@contextlib.contextmanager
+def redis_server():
+    with tempfile.TemporaryDirectory() as folder, started(
+            "redis-server", "--port", "0", "--unixsocket", f"{folder}/socket", "--save", "",
+            "--dir", folder, stdout=subprocess.DEVNULL) as server:
+        redis = Redis(server.pid, Path(folder) / "socket")
+        with redis.connection:
+            yield redis

@@ -1,0 +1,242 @@
+/* Holds the translator, the slicer and the evaluator against the CPU, by single-stepping a child.
+ */
+#include "tests/unit/unit.h"
+
+#include "bpf/shared/evaluator.h"
+#include "user/plan/recipes.h"
+#include "user/plan/x86.h"
+
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/ptrace.h>
+#include <sys/user.h>
+#include <sys/wait.h>
+
+#define ARENA_BYTES 8192
+#define CODE_BYTES 4096
+#define RUN_LENGTH 6
+#define RUNS 4000
+#define COMPARED_FLAGS                                                                             \
+    (1 << FLAG_CARRY | 1 << FLAG_PARITY | 1 << FLAG_ZERO | 1 << FLAG_SIGN | 1 << FLAG_OVERFLOW)
+
+/* Shared with the child, and low enough for 32-bit addressing. */
+static u8 *code, *code_end, *arena;
+static u8 arena_before[ARENA_BYTES];
+static pid_t child;
+
+static bool recipe_read_memory(u64 address, u32 size, u64 *value)
+{
+    u64 offset = address - (u64)arena;
+
+    *value = 0;
+    if (offset > ARENA_BYTES - size)
+        return false;
+    memcpy(value, arena_before + offset, size);
+    return true;
+}
+
+static int start_child(void **state)
+{
+    (void)state;
+    code = mmap(NULL, CODE_BYTES, PROT_READ | PROT_WRITE | PROT_EXEC,
+                MAP_SHARED | MAP_ANONYMOUS | MAP_32BIT, -1, 0);
+    arena = mmap(NULL, ARENA_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_32BIT,
+                 -1, 0);
+    child = fork();
+    if (!child) {
+        ptrace(PTRACE_TRACEME, 0, 0, 0);
+        raise(SIGSTOP);
+        _exit(1);
+    }
+    return waitpid(child, NULL, 0) != child;
+}
+
+static int end_child(void **state)
+{
+    (void)state;
+    kill(child, SIGKILL);
+    return waitpid(child, NULL, 0) != child;
+}
+
+static unsigned long long *register_in(struct user_regs_struct *regs, u32 r)
+{
+    unsigned long long *all[] = {&regs->rax, &regs->rcx,   &regs->rdx, &regs->rbx, &regs->rsp,
+                                 &regs->rbp, &regs->rsi,   &regs->rdi, &regs->r8,  &regs->r9,
+                                 &regs->r10, &regs->r11,   &regs->r12, &regs->r13, &regs->r14,
+                                 &regs->r15, &regs->eflags};
+
+    return all[r];
+}
+
+/* Mostly pointers into the arena and small indexes, so that accesses succeed and collide. */
+static u64 random_value(u64 *seed)
+{
+    u64 value = next_random(seed);
+
+    switch (value % 8) {
+    case 0:
+        return next_random(seed);
+    case 1:
+        return (1UL << (value >> 8) % 64) - (value >> 16) % 2;
+    case 2:
+        return (value >> 8) % 4;
+    default:
+        return (u64)arena + ARENA_BYTES / 2 + (value >> 8) % 4 * 4;
+    }
+}
+
+/* Some would change the segment registers, and CPUs disagree on `pause` with a REX prefix. */
+static bool is_unfit(const u8 *bytes, size_t length)
+{
+    static const u8 segment_opcodes[] = {0x8e, 0xa1, 0xa9, 0xae, 0xb2, 0xb4, 0xb5};
+
+    for (size_t i = 0; i < sizeof segment_opcodes; i++) {
+        if (memchr(bytes, segment_opcodes[i], length))
+            return true;
+    }
+    if (memmem(bytes, length, "\x0f\x01", 2)) /* system instructions, hypercalls among them */
+        return true;
+    return memchr(bytes, 0xf3, length) && bytes[length - 1] == 0x90;
+}
+
+static size_t write_random_instruction(u64 *seed, u8 *at)
+{
+    static const u8 prefixes[] = {0x66, 0x67, 0x64, 0xf3, 0xf2, 0xf0};
+    struct instruction instruction;
+
+    do {
+        u64 choice = next_random(seed);
+        u8 *byte = at;
+
+        for (int i = 0; i < 15; i++)
+            at[i] = next_random(seed) & (i > 4 && choice & 1 ? 0 : 0xff);
+        if (choice % 5 == 0)
+            *byte++ = prefixes[(choice >> 8) % sizeof prefixes];
+        if (choice >> 16 & 3)
+            *byte++ = 0x40 | (choice >> 20 & 15);
+        if ((choice >> 24) % 4 == 0)
+            *byte = 0x0f;
+    } while (!x86_decode((struct cursor){at, 15, (u64)at, false}, &instruction) ||
+             instruction.kind != INSTRUCTION_PLAIN || instruction.flags & INSTRUCTION_SLOW ||
+             is_unfit(at, instruction.length));
+    return instruction.length;
+}
+
+static bool step_child(struct user_regs_struct *regs, u64 expected_ip)
+{
+    static u8 undo[ARENA_BYTES];
+    struct user_regs_struct after;
+    int status;
+
+    memcpy(undo, arena, ARENA_BYTES);
+    assert_int_equal(ptrace(PTRACE_SETREGS, child, 0, regs), 0);
+    assert_int_equal(ptrace(PTRACE_SINGLESTEP, child, 0, 0), 0);
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(ptrace(PTRACE_GETREGS, child, 0, &after), 0);
+    if (WSTOPSIG(status) != SIGTRAP || after.rip != expected_ip) {
+        memcpy(arena, undo, ARENA_BYTES);
+        return false;
+    }
+    *regs = after;
+    return true;
+}
+
+static struct machine evaluate(const struct machine *start, const struct recipe_op *ops)
+{
+    struct machine machine = *start;
+
+    each (op, ops)
+        recipe_step(&machine, op);
+    return machine;
+}
+
+static void expect(u64 predicted, u64 actual)
+{
+    for (const u8 *byte = code; predicted != actual && byte < code_end; byte++)
+        print_error("%02x ", *byte);
+    assert_int_equal(predicted, actual);
+}
+
+static void check_memory(const struct machine *machine)
+{
+    for (u64 offset = 0; offset < ARENA_BYTES; offset += sizeof(u32)) {
+        u64 predicted;
+        u32 actual;
+
+        memcpy(&actual, arena + offset, sizeof actual);
+        if (machine_load(machine, (u64)arena + offset, sizeof actual, &predicted))
+            expect(predicted, actual);
+    }
+}
+
+/* Returns how many registers changed and were predicted. */
+static int check_registers(const struct machine *start, const struct recipe_op *ops,
+                           struct user_regs_struct *actual)
+{
+    struct machine whole = evaluate(start, ops);
+    int predicted = 0;
+
+    for (u32 r = 0; r <= R_FLAGS; r++) {
+        AUTO_ARRFREE struct recipe_op *slice = NULL;
+        u64 mask = r == R_FLAGS ? COMPARED_FLAGS : ~0UL;
+        struct machine sliced;
+
+        recipe_slice(ops, REGISTER_BIT(r), &slice);
+        sliced = evaluate(start, slice);
+        assert_int_equal(register_known(&sliced.now, r), register_known(&whole.now, r));
+        if (!register_known(&whole.now, r))
+            continue;
+        assert_true(recipe_gives(ops, REGISTER_BIT(r)));
+        expect(whole.now.value[r] & mask, *register_in(actual, r) & mask);
+        assert_int_equal(sliced.now.value[r], whole.now.value[r]);
+        predicted += whole.now.value[r] != start->now.value[r];
+    }
+    check_memory(&whole);
+    return predicted;
+}
+
+static int check_one_run(u64 *seed)
+{
+    AUTO_ARRFREE struct recipe_op *ops = NULL;
+    struct machine start = {.now.known = REGISTERS_KNOWN_AT_A_SITE};
+    struct user_regs_struct regs;
+
+    assert_int_equal(ptrace(PTRACE_GETREGS, child, 0, &regs), 0);
+    for (u32 r = 0; r < R_GENERAL_COUNT; r++)
+        start.now.value[r] = *register_in(&regs, r) = random_value(seed);
+    start.now.value[R_FLAGS] = regs.eflags = (next_random(seed) & COMPARED_FLAGS) | 0x202;
+    start.now.value[R_TLS] = regs.fs_base = 64;
+    regs.orig_rax = -1;
+    code_end = code;
+    regs.rip = (u64)code;
+    for (size_t offset = ARENA_BYTES / 2 - 256; offset < ARENA_BYTES / 2 + 256; offset += 8)
+        memcpy(arena + offset, &(u64){random_value(seed)}, 8);
+    memcpy(arena_before, arena, ARENA_BYTES);
+    for (int count = 0; count < RUN_LENGTH; count++) {
+        size_t length = write_random_instruction(seed, code_end);
+
+        if (!step_child(&regs, (u64)code_end + length))
+            continue;
+        assert_true(x86_translate((struct cursor){code_end, length, (u64)code_end, false}, &ops));
+        code_end += length;
+    }
+    return check_registers(&start, ops, &regs);
+}
+
+TEST(a_recipe_is_right_or_says_that_it_does_not_know)
+{
+    u64 seed = 1;
+    int predicted = 0;
+
+    for (int run = 0; run < RUNS; run++)
+        predicted += check_one_run(&seed);
+    assert_true(predicted > RUNS);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_recipe_is_right_or_says_that_it_does_not_know)};
+
+    return cmocka_run_group_tests(tests, start_child, end_child);
+}
