@@ -19,7 +19,7 @@ OBJECTS := $(SOURCES:%.c=build/%.o)
 PURE_SOURCES := $(wildcard user/base/*.c user/binary/*.c user/plan/*.c) user/cli/values.c
 UNIT_TESTS := $(patsubst %.c,build/sanitized/%,$(wildcard tests/unit/*_test.c))
 
-MAKEFLAGS += -j$(shell nproc) --no-print-directory
+MAKEFLAGS += $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc)) --no-print-directory
 .DELETE_ON_ERROR:
 .SECONDARY:
 .PHONY: all demo test test-programs bench lint format clean
@@ -86,8 +86,8 @@ lint:
 	@scripts/install-packages build test lint
 	@$(MAKE) -s build/bpf/tracer.skel.h
 	@clang-format --dry-run --Werror $(C_FILES)
-	echo $(SOURCES) $(wildcard tests/unit/*.c tests/bench/*.c) | $(call TIDY,$(HOST_FLAGS))
-	echo $(TEST_PROGRAMS) | $(call TIDY,-D_GNU_SOURCE -I/usr/include/lua5.4 -I/usr/include/libxml2)
+	@echo $(SOURCES) $(wildcard tests/unit/*.c tests/bench/*.c) | $(call TIDY,$(HOST_FLAGS))
+	@echo $(TEST_PROGRAMS) | $(call TIDY,-D_GNU_SOURCE -I/usr/include/lua5.4 -I/usr/include/libxml2)
 	clang-tidy --quiet --checks=-misc-unused-parameters bpf/tracer.bpf.c -- $(BPF_FLAGS)
 	shellcheck .ci/run scripts/*
 	$(PYTHON) -m flake8

@@ -337,13 +337,21 @@ VERIFIED_ONCE int follow_stretch(struct thread *thread)
     return thread->stretch != 0;
 }
 
+static __always_inline void note_prediction(struct thread *thread)
+{
+    thread->predicted[stretch_point(thread->stretch) % 4] = thread->stretch;
+}
+
 static long follow_next(u32 index, struct thread **thread)
 {
+    note_prediction(*thread);
     return !follow_stretch(*thread);
 }
 
-static __always_inline void follow_stretches(struct thread *thread)
+static __always_inline void follow_stretches(struct thread *thread, const struct site *site)
 {
+    if (!(site->flags & SITE_IN_ITS_STRETCH))
+        note_prediction(thread);
     if (!thread->stretch || !follow_stretch(thread))
         return;
     bpf_loop(MAX_CHAINED_STRETCHES, follow_next, &thread, 0);

@@ -138,6 +138,21 @@ static __always_inline void stop_clock_for_probe(struct thread *thread, const st
     thread->probe_ns += trap_ns;
 }
 
+/* While the plan changes, an old stretch may run past a site that has just been added. */
+static __always_inline bool was_predicted(struct thread *thread, const struct site *site)
+{
+    stretch_t *earlier = &thread->predicted[stretch_point(thread->stretch) % 4];
+    bool covered = site->flags & SITE_IN_ITS_STRETCH && *earlier &&
+                   stretch_point(*earlier) == stretch_point(thread->stretch) &&
+                   stretch_span(*earlier) >= stretch_span(thread->stretch);
+
+    if (covered)
+        *earlier = 0;
+    else
+        __builtin_memset(thread->predicted, 0, sizeof thread->predicted);
+    return covered;
+}
+
 static __always_inline void handle_hit(struct thread *thread, const struct site *site,
                                        const struct pt_regs *regs)
 {
@@ -150,18 +165,17 @@ static __always_inline void handle_hit(struct thread *thread, const struct site 
     registers->known = REGISTERS_KNOWN_AT_A_SITE;
     registers->store_count = 0;
     thread->module = site->module;
-    thread->stretch = site->stretch[0];
-    if (site->flags & SITE_BRANCH && condition_holds(site->condition, regs->flags))
-        thread->stretch = site->stretch[1];
     if (settings.events)
         wait_for_event_room();
-    frame = locate_site(thread, site, now) ? top_frame(thread) : NULL;
+    frame =
+        !was_predicted(thread, site) && locate_site(thread, site, now) ? top_frame(thread) : NULL;
     if (frame) {
         set_slow(frame, site->flags & (SITE_SLOW_AFTER | SITE_IN_RUNTIME));
         thread->site_context = frame->context;
+        thread->closing_site = site->flags & SITE_CLOSES ? thread->site : 0;
         thread->site_sp = regs->sp;
         thread->site_root_slot = thread->frames[0].slot;
-        follow_stretches(thread);
+        follow_stretches(thread, site);
     }
     stop_clock_for_probe(thread, site, now);
 }

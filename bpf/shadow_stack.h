@@ -176,6 +176,7 @@ VERIFIED_ONCE int catch_up(struct thread *thread, u32 keep, u64 now)
     struct slow_search search = {};
     struct context *context;
     struct frame *frame;
+    struct site *closing;
     s64 elapsed;
 
     if (!thread)
@@ -204,6 +205,10 @@ VERIFIED_ONCE int catch_up(struct thread *thread, u32 keep, u64 now)
             context->rival = thread->rival;
         }
     }
+    closing = thread->closing_site ? entry_at(&sites, thread->closing_site) : NULL;
+    if (closing)
+        __sync_fetch_and_add(&closing->ns_after, elapsed);
+    thread->closing_site = 0;
     thread->clock += elapsed;
     thread->running_since = thread->event_time = now;
     thread->probe_ns = thread->own_samples = thread->rival_samples = 0;

@@ -53,9 +53,10 @@ struct thread {
 
     /* The hit in hand. */
     u32 site, generation, module;
-    u32 site_context;
+    u32 site_context, closing_site;
     u64 site_sp, site_root_slot;
     stretch_t stretch;
+    stretch_t predicted[4]; /* by the last hit; indexed by point */
     bool in_own_frame;
     struct frame_sighting sighting;
     struct frame incoming;

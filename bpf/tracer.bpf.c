@@ -68,6 +68,7 @@ int on_site(struct pt_regs *regs)
     u64 cookie = bpf_get_attach_cookie(regs);
     struct site *site = entry_at(&sites, cookie_site(cookie));
     struct thread *thread;
+    bool taken;
 
     if (!site)
         return 0;
@@ -75,7 +76,8 @@ int on_site(struct pt_regs *regs)
         calibrate(task);
         return 0;
     }
-    COUNT(site->hits);
+    taken = site->flags & SITE_BRANCH && condition_holds(site->condition, regs->flags);
+    COUNT(*(taken ? &site->hits[1] : &site->hits[0]));
     if (site->flags & (SITE_LOADER | SITE_FORK))
         report_process_change(task, site, cookie_process(cookie));
     if (!settings.epoch ||
@@ -90,6 +92,7 @@ int on_site(struct pt_regs *regs)
     thread->site = cookie_site(cookie);
     thread->generation = cookie_generation(cookie);
     thread->process = cookie_process(cookie);
+    thread->stretch = taken ? site->stretch[1] : site->stretch[0];
     handle_hit(thread, site, regs);
     return 0;
 }

@@ -24,19 +24,27 @@ typedef u64 stretch_t;
  * A stretch has two recipes, stored one after the other. The brief one gives the stack pointer and
  * the target. The full one gives every register, for when the prediction goes on past the point.
  */
-SHARED_INLINE stretch_t stretch_make(u32 point, u32 first_op, u32 brief_length, u32 full_length)
+SHARED_INLINE stretch_t stretch_make(u32 point, u32 span, u32 first_op, u32 brief_length,
+                                     u32 full_length)
 {
-    return point | (u64)first_op << 24 | (u64)brief_length << 48 | (u64)full_length << 56;
+    return point | (u64)span << 18 | (u64)first_op << 30 | (u64)brief_length << 48 |
+           (u64)full_length << 56;
 }
 
 SHARED_INLINE u32 stretch_point(stretch_t stretch)
 {
-    return stretch & 0xffffff;
+    return stretch & 0x3ffff;
+}
+
+/* Bytes from its start to its point. */
+SHARED_INLINE u32 stretch_span(stretch_t stretch)
+{
+    return stretch >> 18 & 0xfff;
 }
 
 SHARED_INLINE u32 stretch_first_op(stretch_t stretch)
 {
-    return stretch >> 24 & 0xffffff;
+    return stretch >> 30 & 0x3ffff;
 }
 
 SHARED_INLINE u32 stretch_brief_length(stretch_t stretch)
@@ -50,22 +58,25 @@ SHARED_INLINE u32 stretch_full_length(stretch_t stretch)
 }
 
 enum site_flag {
-    SITE_STEPPED = 1 << 0,     /* the kernel single-steps it */
-    SITE_BRANCH = 1 << 1,      /* `condition` picks the stretch */
-    SITE_SLOW_AFTER = 1 << 2,  /* a loop or a system call may come before the next site */
-    SITE_IN_RUNTIME = 1 << 3,  /* in a function that may have no frame on the shadow stack */
-    SITE_ROUGH_FRAME = 1 << 4, /* the return address's place is not known */
-    SITE_LOADER = 1 << 5,      /* the dynamic loader's hook for debuggers */
-    SITE_FORK = 1 << 6,        /* a child is about to be made */
-    SITE_CALIBRATION = 1 << 7, /* in fnbpf itself */
-    SITE_ESCAPES = 1 << 8,     /* one of its stretches ends in a POINT_ESCAPE */
-    SITE_AFTER_ROOT = 1 << 9,  /* in a root's caller, where only a return leads */
+    SITE_STEPPED = 1 << 0,         /* the kernel single-steps it */
+    SITE_BRANCH = 1 << 1,          /* `condition` picks the stretch */
+    SITE_SLOW_AFTER = 1 << 2,      /* a loop or a system call may come before the next site */
+    SITE_IN_RUNTIME = 1 << 3,      /* in a function that may have no frame on the shadow stack */
+    SITE_ROUGH_FRAME = 1 << 4,     /* the return address's place is not known */
+    SITE_LOADER = 1 << 5,          /* the dynamic loader's hook for debuggers */
+    SITE_FORK = 1 << 6,            /* a child is about to be made */
+    SITE_CALIBRATION = 1 << 7,     /* in fnbpf itself */
+    SITE_ESCAPES = 1 << 8,         /* one of its stretches ends in a POINT_ESCAPE */
+    SITE_AFTER_ROOT = 1 << 9,      /* in a root's caller, where only a return leads */
+    SITE_IN_ITS_STRETCH = 1 << 10, /* rather than a jump to it */
+    SITE_CLOSES = 1 << 11,         /* parts the time of a call from that of its caller */
 };
 
 struct site {
     u64 address;
-    stretch_t stretch[2]; /* [1] is for a branch that is taken */
-    u64 hits;
+    stretch_t stretch[2]; /* here and below, [1] is for a branch that is taken */
+    u64 hits[2];
+    s64 ns_after;        /* with SITE_CLOSES: the time from its hits to the next ones */
     u32 enters;          /* the function whose entry this site announces */
     u16 module;          /* which file the site is in */
     u16 return_distance; /* with SITE_AFTER_ROOT: how far before it the return address is */
@@ -74,6 +85,11 @@ struct site {
     u8 condition;
     u16 flags;
 };
+
+SHARED_INLINE u64 site_hits(const struct site *site)
+{
+    return site->hits[0] + site->hits[1];
+}
 
 enum point_kind {
     POINT_CALL,

@@ -101,7 +101,7 @@ static enum format format_named(const char *name)
 {
     if (!strcasecmp(name, "json") || !strcasecmp(name, "jsonl") || !strcasecmp(name, "ndjson"))
         return FORMAT_JSON;
-    return strcasecmp(name, "text") && strcasecmp(name, "txt") ? FORMAT_UNSET : FORMAT_TEXT;
+    return !strcasecmp(name, "text") || !strcasecmp(name, "txt") ? FORMAT_TEXT : FORMAT_UNSET;
 }
 
 static void parse_argument(struct options *options, struct argp_state *state, char *argument)

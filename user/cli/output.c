@@ -40,7 +40,7 @@ bool output_close(struct output *output, struct error *error)
     bool failed = ferror(output->file), reader_is_gone = poll(&pipe, 1, 0) > 0;
 
     failed |= output->path ? fclose(output->file) : fflush(output->file);
-    if (output->was_created && !output->has_begun)
+    if (output->path && output->was_created && !output->has_begun)
         unlink(output->path);
     return !failed || reader_is_gone ||
            fail_errno(error, "cannot write %s", output->path ?: "the output");

@@ -48,14 +48,10 @@ u32 place_site(struct function *function, s32 index)
                  (node->instruction.kind == INSTRUCTION_BRANCH ? SITE_BRANCH : 0) |
                  (function_is_runtime(function) ? SITE_IN_RUNTIME : 0),
     };
+    plan->sites[node->site].function = function;
     hmput(module->site_at, node->instruction.address, node->site);
     arrput(module->sites, node->site);
     return node->site;
-}
-
-static bool can_probe(const struct node *node)
-{
-    return node->instruction.flags & (INSTRUCTION_CHEAP | INSTRUCTION_STEPPABLE);
 }
 
 u32 point_wants(const struct function *function, const struct node *node)
@@ -136,11 +132,14 @@ static bool can_continue_after(const struct covering *covering, const struct nod
     return !callee || exit_is_cheap(callee, covering->lookahead + 1);
 }
 
-static bool can_start_at_branch(const struct node *branch, const struct node *reached)
+static bool can_start_at_branch(const struct covering *covering, const struct node *branch,
+                                const struct node *reached)
 {
-    /* A site in a loop is the last resort, for a way in where nothing can be stepped. */
-    return node_is_cheap(branch) &&
-           (branch->site || !(branch->flags & NODE_IN_LOOP) || !can_probe(reached));
+    const struct node *point = &covering->function->flow->nodes[covering->point];
+
+    /* A call may well be made in every round of a loop. If it is not, plan_tune() will see. */
+    return node_is_cheap(branch) && (branch->site || !(branch->flags & NODE_IN_LOOP) ||
+                                     node_is_call(point) || !node_can_be_probed(reached));
 }
 
 /* Whether each way into the node has an origin, leaving aside a straight instruction before it. */
@@ -160,7 +159,7 @@ static bool has_origins(const struct covering *covering, s32 index, int length)
                 !recipe_works(covering->function, *vertex, covering->point))
                 return false;
         } else if (node_is_call(from) ? !can_continue_after(covering, from)
-                                      : !can_start_at_branch(from, node)) {
+                                      : !can_start_at_branch(covering, from, node)) {
             return false;
         }
     }
@@ -185,9 +184,9 @@ static void step_from(struct function *function, s32 index, s32 point)
 {
     const struct node *nodes = function->flow->nodes;
 
-    while (index != point && !can_probe(&nodes[index]))
+    while (index != point && !node_can_be_probed(&nodes[index]))
         index = nodes[index].next;
-    if (can_probe(&nodes[index]))
+    if (node_can_be_probed(&nodes[index]))
         place_site(function, index);
     else
         plan_note(function_plan(function), "%s: no safe place for a probe before +0x%lx",
@@ -234,7 +233,7 @@ void cover_point_directly(struct function *function, s32 point)
     const struct node *nodes = function->flow->nodes;
     s32 index = point;
 
-    while (!can_probe(&nodes[index]) && nodes[index].previous != NO_NODE &&
+    while (!node_can_be_probed(&nodes[index]) && nodes[index].previous != NO_NODE &&
            node_is_straight(&nodes[nodes[index].previous]))
         index = nodes[index].previous;
     step_from(function, index, point);
@@ -337,7 +336,7 @@ s32 entry_node(struct function *function)
             break;
         if (node->site || node_is_cheap(node))
             return index;
-        if (steppable == NO_NODE && can_probe(node))
+        if (steppable == NO_NODE && node_can_be_probed(node))
             steppable = index;
         if ((steppable != NO_NODE &&
              (!node_is_straight(node) || length > MAX_STRETCH_INSTRUCTIONS ||
@@ -412,7 +411,11 @@ void place_closing_sites(struct function *function)
             index = flow->nodes[index].next;
         if (index != NO_NODE && node_is_cheap(&flow->nodes[index]) &&
             !node_is_slow(&flow->nodes[index]) &&
-            may_end_slowly(callee_of(function, call).function, 0))
-            place_site(function, index);
+            !hmget(function->module->needless_closers, flow->nodes[index].instruction.address) &&
+            may_end_slowly(callee_of(function, call).function, 0)) {
+            u32 site = place_site(function, index);
+
+            function_plan(function)->tables.sites[site].flags |= SITE_CLOSES;
+        }
     }
 }

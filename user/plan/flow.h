@@ -79,6 +79,11 @@ static inline bool node_is_cheap(const struct node *node)
     return node->instruction.flags & INSTRUCTION_CHEAP;
 }
 
+static inline bool node_can_be_probed(const struct node *node)
+{
+    return node->instruction.flags & (INSTRUCTION_CHEAP | INSTRUCTION_STEPPABLE);
+}
+
 static inline bool node_is_slow(const struct node *node)
 {
     return node->flags & (NODE_IN_LOOP | NODE_LONG_RUN) ||

@@ -223,7 +223,7 @@ static void meet_needs(struct function *function)
 bool plan_place(struct plan *plan, struct error *error)
 {
     u32 limit = plan->settings.target_waits ? SITES_AHEAD_IF_WAITING
-                                            : plan->site_count + SITES_AHEAD_AT_A_TIME;
+                                            : arrlenu(plan->sites) + SITES_AHEAD_AT_A_TIME;
 
     for (ptrdiff_t i = 0; i < arrlen(plan->queue) && !plan->overflow; i++) {
         struct function *function = plan->queue[i];
@@ -232,7 +232,7 @@ bool plan_place(struct plan *plan, struct error *error)
         if (!function->is_changed)
             arrput(plan->changed, function);
         function->is_changed = true;
-        if (plan->site_count >= limit && function->is_speculative && !function->placed &&
+        if (arrlenu(plan->sites) >= limit && function->is_speculative && !function->placed &&
             function->needs == NEED_CALLS)
             function->needs = 0;
         meet_needs(function);

@@ -14,7 +14,8 @@ struct plan *plan_create(struct plan_settings settings, struct plan_tables table
     struct plan *plan = NEW(struct plan);
 
     *plan = (struct plan){.settings = settings, .tables = tables};
-    plan->site_count = plan->op_count = plan->published_functions = 1;
+    plan->op_count = plan->published_functions = plan->published_sites = 1;
+    arrput(plan->sites, (struct site_origin){0});
     arrput(plan->points, (struct point_origin){0});
     arrput(plan->functions, NULL);
     arrput(plan->modules, NULL);
@@ -31,6 +32,7 @@ static void module_destroy(struct module *module)
     hmfree(module->function_at);
     hmfree(module->function_in_slot);
     hmfree(module->unchained_calls);
+    hmfree(module->needless_closers);
     free(module);
 }
 
@@ -46,6 +48,8 @@ void plan_destroy(struct plan *plan)
         arrfree((*program)->modules);
         free(*program);
     }
+    arrfree(plan->sites);
+    arrfree(plan->retired_sites);
     arrfree(plan->points);
     arrfree(plan->functions);
     arrfree(plan->modules);
@@ -98,12 +102,13 @@ struct module *program_module(struct program *program, struct binary *binary)
 
 u32 plan_add_bare_site(struct plan *plan, u16 flags)
 {
-    if (plan->site_count >= MAX_SITES) {
+    if (arrlen(plan->sites) >= MAX_SITES) {
         plan->overflow = "probe sites";
         return 0;
     }
-    plan->tables.sites[plan->site_count].flags = flags;
-    return plan->site_count++;
+    plan->tables.sites[arrlen(plan->sites)].flags = flags;
+    arrput(plan->sites, (struct site_origin){0});
+    return arrlen(plan->sites) - 1;
 }
 
 static void make_root(struct function *function, const char *name)

@@ -44,6 +44,7 @@ struct module {
     u32 *sites;       /* in the order they were placed */
     struct id_by_address *site_at, *point_at, *function_at, *function_in_slot;
     struct id_by_address *unchained_calls; /* their continuations have been given up */
+    struct id_by_address *needless_closers;
 };
 
 struct program {
@@ -60,6 +61,12 @@ struct location {
 struct point_origin {
     struct location location;
     const char *callee_name; /* the symbol that the caller used, if it went through a slot */
+};
+
+struct site_origin {
+    struct function *function;
+    u64 wasted_when_judged;
+    bool is_retired;
 };
 
 struct plan_settings {
@@ -82,7 +89,9 @@ struct plan_tables {
 struct plan {
     struct plan_settings settings;
     struct plan_tables tables;
-    u32 site_count, op_count, published_functions;
+    u32 op_count, published_functions, published_sites;
+    struct site_origin *sites;
+    u32 *retired_sites; /* to be unplugged after plan_publish() */
     struct point_origin *points;
     struct function **functions;
     struct module **modules;
@@ -115,6 +124,8 @@ void plan_provide(struct plan *plan, u32 function, u8 needs, u32 waiting_point);
 void plan_root_return(struct plan *plan, u32 root, struct location destination);
 /* Stops relying on a recipe for the point. */
 void plan_probe_point(struct plan *plan, u32 point);
+/* Replaces or drops sites that trap in vain, given what a hit costs. Returns whether it did. */
+bool plan_tune(struct plan *plan, u32 cheap_ns, u32 stepped_ns);
 
 bool plan_place(struct plan *plan, struct error *error);
 bool plan_publish(struct plan *plan, struct error *error);

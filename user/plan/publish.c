@@ -53,7 +53,7 @@ static u32 append_recipe(const struct recipe_op *ops, u32 wanted, struct recipe_
     if (arrlenu(*recipes) - before > MAX_RECIPE_LENGTH) {
         arrsetlen(*recipes, before);
         arrput(*recipes, ((struct recipe_op){.code = OP_FORGET_MEMORY}));
-        for (u8 r = 0; r < R_GENERAL_COUNT; r++)
+        for (int r = 0; r < R_GENERAL_COUNT; r++)
             arrput(*recipes, ((struct recipe_op){OP_ADD, r, R_UNKNOWN, R_ZERO, sizeof(u64), 0, 0}));
     }
     return arrlenu(*recipes) - before;
@@ -75,7 +75,9 @@ static stretch_t compile(struct function *function, s32 first, s32 last)
     if (kind != POINT_ESCAPE && kind != POINT_LOOP)
         full =
             append_recipe(ops, (GENERAL_REGISTERS & ~REGISTER_BIT(R_SP)) | WANT_MEMORY, &recipes);
-    return stretch_make(node->point, recipes ? store_ops(plan, recipes) : 0, brief, full);
+    return stretch_make(
+        node->point, node->instruction.address - function->flow->nodes[first].instruction.address,
+        recipes ? store_ops(plan, recipes) : 0, brief, full);
 }
 
 /* The stretch that begins at `first`. There is none if a site comes first: that will tell. */
@@ -117,6 +119,8 @@ static void publish_site(struct function *function, s32 index)
         PUBLISH(site->stretch[0], stretch_from(function, node->next, false));
         PUBLISH(site->stretch[1], own);
     } else {
+        if (node->point || node->jump == NO_NODE)
+            site->flags = flags |= SITE_IN_ITS_STRETCH;
         PUBLISH(site->stretch[0], own);
     }
     for (int taken = 0; taken <= 1; taken++) {
@@ -144,11 +148,17 @@ static void publish_call(struct function *function, const struct node *node)
 
 static void publish_stretches(struct function *function)
 {
+    u32 published = function_plan(function)->published_sites;
     struct flow *flow = function->flow;
 
     flow_mark_slow_ahead(flow);
+    /* New sites first, so that no point is ever without one that announces it. */
     each (node, flow->nodes) {
-        if (node->site)
+        if (node->site >= published)
+            publish_site(function, (s32)(node - flow->nodes));
+    }
+    each (node, flow->nodes) {
+        if (node->site && node->site < published)
             publish_site(function, (s32)(node - flow->nodes));
         if (node->point && node_is_call(node))
             publish_call(function, node);
@@ -207,6 +217,11 @@ bool plan_publish(struct plan *plan, struct error *error)
         (*function)->has_entry_site = (*function)->placed & NEED_ENTRY;
         (*function)->is_changed = false;
     }
+    each (site, plan->retired_sites) {
+        PUBLISH(plan->tables.sites[*site].stretch[0], 0);
+        PUBLISH(plan->tables.sites[*site].stretch[1], 0);
+    }
+    plan->published_sites = arrlen(plan->sites);
     arrclear(plan->changed);
     return plan_fits(plan, error);
 }

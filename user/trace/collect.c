@@ -39,18 +39,18 @@ static void collect_probe_statistics(struct session *session)
     const struct kernel *kernel = &session->kernel;
     double cost_ns, threads = MAX(1, MIN((int)kernel->counters->threads, get_nprocs()));
 
-    for (u32 id = 1; id < session->plan->site_count; id++) {
+    for (u32 id = 1; id < arrlenu(session->plan->sites); id++) {
         const struct site *site = &kernel->tables.sites[id];
 
         probes->sites += !(site->flags & SITE_CALIBRATION);
-        probes->hits += site->hits;
-        probes->stepped_hits += site->flags & SITE_STEPPED ? site->hits : 0;
+        probes->hits += site_hits(site);
+        probes->stepped_hits += site->flags & SITE_STEPPED ? site_hits(site) : 0;
     }
     probes->hit_ns = kernel->settings->cheap_hit_ns;
     probes->stepped_hit_ns = kernel->settings->stepped_hit_ns;
     probes->held_ns = kernel->counters->held_ns;
     probes->startup_ns = session->started_at - session->created_at;
-    cost_ns = (double)(probes->hits - probes->stepped_hits) * (double)probes->hit_ns +
+    cost_ns = (double)(probes->hits - probes->stepped_hits) * (double)(probes->hit_ns + BPF_HIT_NS) +
               (double)probes->stepped_hits * (double)probes->stepped_hit_ns +
               (double)probes->held_ns;
     session->profile->overhead = MIN(1, cost_ns / threads / (double)session->profile->duration_ns);
@@ -59,12 +59,12 @@ static void collect_probe_statistics(struct session *session)
 /* For those who tune the planner. */
 static void print_hot_sites(struct session *session)
 {
-    for (u32 id = 1; id < session->plan->site_count; id++) {
+    for (u32 id = 1; id < arrlenu(session->plan->sites); id++) {
         const struct site *site = &session->kernel.tables.sites[id];
         struct binary *binary = site->module ? session->plan->modules[site->module]->binary : NULL;
 
-        if (binary && site->hits * 1000 > session->profile->probes.hits)
-            fprintf(stderr, "%10lu hits  %s  %s  %s:0x%lx  points %u %u\n", site->hits,
+        if (binary && site_hits(site) * 1000 > session->profile->probes.hits)
+            fprintf(stderr, "%10lu hits  %s  %s  %s:0x%lx  points %u %u\n", site_hits(site),
                     site->flags & SITE_STEPPED ? "stepped" : "cheap  ",
                     name_function_at(session, binary, site->address), binary->name, site->address,
                     stretch_point(site->stretch[0]), stretch_point(site->stretch[1]));

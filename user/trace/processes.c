@@ -2,15 +2,12 @@
 
 #include "user/base/containers.h"
 #include "user/base/memory.h"
+#include "user/trace/plugging.h"
 
 #include <bpf/bpf.h>
-#include <errno.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/pidfd.h>
-
-#define BREAKPOINT 0xcc
-#define SITES_PER_LINK 4096 /* several links are removed faster than one large one */
 
 struct process *process_follow(struct session *session, pid_t pid)
 {
@@ -63,8 +60,9 @@ struct process *process_follow_child(struct session *session, pid_t pid, pid_t p
     child->program = parent->program;
     child->libraries_are_loaded = parent->libraries_are_loaded;
     each (loaded, parent->modules) {
-        arrput(child->modules, *loaded);
-        arrlast(child->modules).attached_sites = 0;
+        arrput(child->modules, ((struct loaded_module){.module = loaded->module,
+                                                       .bias = loaded->bias,
+                                                       .is_mapped = loaded->is_mapped}));
         publish_bias(session, child, loaded);
     }
     for (ptrdiff_t i = 0; i < hmlen(parent->targets); i++) {
@@ -93,9 +91,7 @@ void process_retire(struct session *session, struct process *process)
         if (session->live[i] == process)
             arrdel(session->live, i);
     }
-    each (link, process->links)
-        link_close_later(&session->closer, *link);
-    arrfree(process->links);
+    unplug_process(session, process);
     for (ptrdiff_t i = 0; i < hmlen(process->targets); i++)
         forget_target(session, process, process->targets[i].key);
     each (loaded, process->modules)
@@ -147,7 +143,7 @@ void process_read_mappings(struct process *process)
 static void note_image(struct session *session, struct process *process, const struct image *image)
 {
     struct module *module = program_module(process->program, image->binary);
-    struct loaded_module loaded = {module, image->bias, true, 0};
+    struct loaded_module loaded = {.module = module, .bias = image->bias, .is_mapped = true};
 
     each (known, process->modules) {
         if (known->module == module && known->bias == image->bias) {
@@ -155,9 +151,6 @@ static void note_image(struct session *session, struct process *process, const s
             publish_bias(session, process, known);
             return;
         }
-        /* Loaded again elsewhere: the links that it has cover that too. */
-        if (known->module == module)
-            loaded.attached_sites = SIZE_MAX;
     }
     arrput(process->modules, loaded);
     publish_bias(session, process, &loaded);
@@ -233,66 +226,4 @@ bool process_read_slot(void *context, struct module *module, u64 slot, struct lo
             return target->module;
     }
     return false;
-}
-
-/* The kernel can accept a link and still patch nothing. */
-static void confirm_attached(struct session *session, const struct process *process,
-                             const struct loaded_module *loaded, u32 site)
-{
-    u8 byte;
-
-    if (process_read(process->pid, loaded->bias + session->kernel.tables.sites[site].address, &byte,
-                     sizeof byte) &&
-        byte != BREAKPOINT)
-        profile_note(session->profile,
-                     profile_format(session->profile,
-                                    "%s is not traced in process %d: the code that runs is a copy "
-                                    "that no longer comes from its file",
-                                    loaded->module->binary->name, process->pid));
-}
-
-static bool attach_batch(struct session *session, struct process *process,
-                         struct loaded_module *loaded)
-{
-    AUTO_ARRFREE u64 *offsets = NULL, *cookies = NULL;
-    const struct module *module = loaded->module;
-    size_t first = loaded->attached_sites;
-    struct error error;
-    int link;
-
-    loaded->attached_sites = MIN(arrlenu(module->sites), first + SITES_PER_LINK);
-    for (size_t i = first; i < loaded->attached_sites; i++) {
-        u64 address = session->kernel.tables.sites[module->sites[i]].address;
-
-        arrput(offsets, binary_file_offset(module->binary, address));
-        arrput(cookies, cookie_make(module->sites[i], process->index, 0));
-    }
-    link = link_create(&(struct link_request){session->kernel.site_program, module->binary->fd,
-                                              process->pid, offsets, cookies, false});
-    if (link >= 0) {
-        arrput(process->links, link);
-        confirm_attached(session, process, loaded, module->sites[first]);
-    } else if (errno != ESRCH) {
-        fail_errno(&error, "cannot attach probes to %s in process %d", module->binary->name,
-                   process->pid);
-        return session_fail(session, &error);
-    }
-    return true;
-}
-
-bool commit_plan(struct session *session)
-{
-    struct error error;
-
-    if (!plan_place(session->plan, &error))
-        return session_fail(session, &error);
-    each (process, session->live) {
-        each (loaded, (*process)->modules) {
-            while (loaded->is_mapped && loaded->attached_sites < arrlenu(loaded->module->sites)) {
-                if (!attach_batch(session, *process, loaded))
-                    return false;
-            }
-        }
-    }
-    return plan_publish(session->plan, &error) || session_fail(session, &error);
 }

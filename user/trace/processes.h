@@ -23,6 +23,3 @@ const struct loaded_module *process_module_at(const struct process *process, u64
 struct location process_locate(const struct process *process, u64 address);
 /* For plan_settings. */
 bool process_read_slot(void *session, struct module *module, u64 slot, struct location *target);
-
-/* Takes the plan's changes into every process. */
-bool commit_plan(struct session *session);

@@ -4,6 +4,7 @@
 #include "user/base/containers.h"
 #include "user/base/text.h"
 #include "user/binary/relocations.h"
+#include "user/trace/plugging.h"
 #include "user/trace/processes.h"
 #include "user/trace/roots.h"
 

@@ -7,6 +7,7 @@
 #include "user/trace/calibration.h"
 #include "user/trace/collect.h"
 #include "user/trace/events.h"
+#include "user/trace/plugging.h"
 #include "user/trace/processes.h"
 #include "user/trace/reads.h"
 #include "user/trace/requests.h"
@@ -93,6 +94,7 @@ void session_destroy(struct session *session)
     arrfree(session->roots);
     arrfree(session->requests);
     arrfree(session->contexts);
+    arrfree(session->is_plugged);
     arrfree(session->point_names);
     free(session->root_was_found);
     free(session);
@@ -273,12 +275,15 @@ static void on_process_exit(struct session *session, struct process *process)
 static void take_turn(struct session *session)
 {
     const struct event_sink *sink = &session->observer->events;
+    const volatile struct settings *settings = session->kernel.settings;
     struct epoll_event ready[64];
     int count = epoll_wait(session->poller, ready, COUNT_OF(ready),
                            session->events_are_waiting ? 0 : TURN_MS);
 
     answer_requests(session);
     kernel_grow_contexts(&session->kernel);
+    if (plan_tune(session->plan, settings->cheap_hit_ns + BPF_HIT_NS, settings->stepped_hit_ns))
+        commit_plan(session);
     read_signals(session);
     release_held_threads(session);
     if (!sink->write || session->started_at) {
@@ -365,7 +370,7 @@ static void run_until_stopped(struct session *session)
             &(struct trace_progress){
                 now - session->started_at,
                 MIN(counters->roots_begun, session->kernel.settings->max_roots),
-                session->plan->site_count, counters->lost_events});
+                arrlenu(session->plan->sites), counters->lost_events});
     }
 }
 

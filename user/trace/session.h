@@ -7,13 +7,20 @@
 #include "user/trace/links.h"
 #include "user/trace/trace.h"
 
+#define BPF_HIT_NS 200 /* what our own program adds to a trap */
 #define GENERATED_CODE "[generated code]"
+
+struct link {
+    int fd;
+    u32 *sites;
+};
 
 struct loaded_module {
     struct module *module;
     u64 bias;
     bool is_mapped;
-    size_t attached_sites; /* how many of the module's sites this process has */
+    bool has_probes;
+    struct link *links;
 };
 
 /* One process between two execs. */
@@ -25,7 +32,6 @@ struct process {
     struct mapping *mappings;
     struct loaded_module *modules;
     struct id_by_address *targets;
-    int *links;
     bool is_live;
     bool borrows_memory; /* a vfork child */
     bool libraries_are_loaded;
@@ -64,6 +70,8 @@ struct session {
     int signals, poller;
     int *samplers;
     int calibration_link;
+    bool *is_plugged; /* by site */
+    u32 link_generation;
 
     struct process **processes; /* by index; 0 is none */
     struct process **live;

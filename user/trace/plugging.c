@@ -1,0 +1,191 @@
+/*
+ * A link cannot be changed. To take some of its sites out, a new link with the rest is made and
+ * then the old one is closed. The kernel rewrites only the instructions that no link wants any
+ * more, and BPF ignores the old link while both are there.
+ */
+#include "user/trace/plugging.h"
+
+#include "user/base/containers.h"
+#include "user/base/memory.h"
+
+#include <errno.h>
+
+#define BREAKPOINT 0xcc
+#define SITES_PER_LINK 256
+
+/* The kernel can accept a link and still patch nothing. */
+static void confirm_attached(struct session *session, const struct process *process,
+                             const struct loaded_module *loaded, u32 site)
+{
+    u8 byte;
+
+    if (loaded->is_mapped &&
+        process_read(process->pid, loaded->bias + session->kernel.tables.sites[site].address, &byte,
+                     sizeof byte) &&
+        byte != BREAKPOINT)
+        profile_note(session->profile,
+                     profile_format(session->profile,
+                                    "%s is not traced in process %d: the code that runs is a copy "
+                                    "that no longer comes from its file",
+                                    loaded->module->binary->name, process->pid));
+}
+
+/* Takes over `sites`, which are all in that module. */
+static bool add_link(struct session *session, struct process *process, struct loaded_module *loaded,
+                     u32 *sites)
+{
+    AUTO_ARRFREE u64 *offsets = NULL, *cookies = NULL;
+    const struct binary *binary = loaded->module->binary;
+    struct link link = {.sites = sites};
+    struct error error;
+
+    if (!sites)
+        return true;
+    session->link_generation++;
+    each (site, sites) {
+        arrput(offsets, binary_file_offset(binary, session->kernel.tables.sites[*site].address));
+        arrput(cookies, cookie_make(*site, process->index, session->link_generation));
+    }
+    link.fd = link_create(&(struct link_request){session->kernel.site_program, binary->fd,
+                                                 process->pid, offsets, cookies, false});
+    if (link.fd >= 0) {
+        arrput(loaded->links, link);
+        confirm_attached(session, process, loaded, sites[0]);
+        return true;
+    }
+    fail_errno(&error, "cannot attach probes to %s in process %d", binary->name, process->pid);
+    arrfree(sites);
+    return !process_is_running(process->pid) || session_fail(session, &error);
+}
+
+static bool plug_into(struct session *session, struct process *process,
+                      struct loaded_module *loaded, const u32 *sites)
+{
+    u32 *batch = NULL;
+
+    each (site, sites) {
+        if (session->kernel.tables.sites[*site].module == loaded->module->id &&
+            session->is_plugged[*site])
+            arrput(batch, *site);
+        if (arrlen(batch) == SITES_PER_LINK && !add_link(session, process, loaded, TAKE(batch)))
+            return false;
+    }
+    return add_link(session, process, loaded, batch);
+}
+
+static void know_every_site(struct session *session)
+{
+    while (arrlen(session->is_plugged) < arrlen(session->plan->sites))
+        arrput(session->is_plugged, false);
+}
+
+bool plug_sites(struct session *session, const u32 *sites)
+{
+    know_every_site(session);
+    each (site, sites)
+        session->is_plugged[*site] = true;
+    each (process, session->live) {
+        each (loaded, (*process)->modules) {
+            if (loaded->has_probes && !plug_into(session, *process, loaded, sites))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* A link follows its file wherever the process maps it, also a second time. */
+static bool is_covered(const struct process *process, const struct module *module)
+{
+    each (loaded, process->modules) {
+        if (loaded->module == module && loaded->has_probes)
+            return true;
+    }
+    return false;
+}
+
+bool plug_new_modules(struct session *session, struct process *process)
+{
+    know_every_site(session);
+    each (loaded, process->modules) {
+        if (loaded->has_probes || is_covered(process, loaded->module))
+            continue;
+        loaded->has_probes = true;
+        if (!plug_into(session, process, loaded, loaded->module->sites))
+            return false;
+    }
+    return true;
+}
+
+static void close_link(struct session *session, struct link link)
+{
+    link_close_later(&session->closer, link.fd);
+    arrfree(link.sites);
+}
+
+static bool renew_links(struct session *session, struct process *process,
+                        struct loaded_module *loaded)
+{
+    for (ptrdiff_t i = arrlen(loaded->links) - 1; i >= 0; i--) {
+        struct link link = loaded->links[i];
+        u32 *staying = NULL;
+
+        each (site, link.sites) {
+            if (session->is_plugged[*site])
+                arrput(staying, *site);
+        }
+        if (arrlen(staying) == arrlen(link.sites)) {
+            arrfree(staying);
+            continue;
+        }
+        if (!add_link(session, process, loaded, staying))
+            return false;
+        arrdelswap(loaded->links, i);
+        close_link(session, link);
+    }
+    return true;
+}
+
+bool unplug_sites(struct session *session, const u32 *sites)
+{
+    know_every_site(session);
+    each (site, sites)
+        session->is_plugged[*site] = false;
+    each (process, arrlen(sites) ? session->live : NULL) {
+        each (loaded, (*process)->modules) {
+            if (!renew_links(session, *process, loaded))
+                return false;
+        }
+    }
+    return true;
+}
+
+void unplug_process(struct session *session, struct process *process)
+{
+    each (loaded, process->modules) {
+        each (link, loaded->links)
+            close_link(session, *link);
+        arrfree(loaded->links);
+    }
+}
+
+bool commit_plan(struct session *session)
+{
+    AUTO_ARRFREE u32 *new_sites = NULL, *retired = NULL;
+    struct plan *plan = session->plan;
+    struct error error;
+
+    if (!plan_place(plan, &error))
+        return session_fail(session, &error);
+    for (u32 site = plan->published_sites; site < arrlen(plan->sites); site++)
+        arrput(new_sites, site);
+    each (process, session->live) {
+        if (!plug_new_modules(session, *process))
+            return false;
+    }
+    if (!plug_sites(session, new_sites))
+        return false;
+    if (!plan_publish(plan, &error))
+        return session_fail(session, &error);
+    retired = TAKE(plan->retired_sites);
+    return unplug_sites(session, retired);
+}
