@@ -79,6 +79,7 @@ static __always_inline bool ask_about(struct thread *thread, u32 kind, u64 subje
 /* Has the point probed directly. Unless the thread can wait for that, this pass is missed. */
 static __always_inline void give_up_on(struct thread *thread, u32 point)
 {
+    thread->predicted[point % 4] = 0;
     if (!ask_about(thread, REQUEST_PROBE, 0, point, 0) || !settings.hold)
         COUNT(counters.missed_calls);
 }

@@ -132,7 +132,7 @@ static __always_inline void stop_clock_for_probe(struct thread *thread, const st
 {
     u32 trap_ns = site->flags & SITE_STEPPED ? settings.stepped_hit_ns : settings.cheap_hit_ns;
 
-    trap_ns += thread->trap_correction >> 8;
+    trap_ns += thread->trap_correction;
     thread->after_cheap_hit = !thread->probe_ns && !(site->flags & SITE_STEPPED);
     thread->running_since = (thread->running_since ?: began) + bpf_ktime_get_ns() - began + trap_ns;
     thread->probe_ns += trap_ns;

@@ -157,16 +157,14 @@ static __always_inline long find_slow_frame(u32 index, struct slow_search *searc
 
 /*
  * A trap costs more in a real program than in the calibration loop. Where only a few instructions
- * lie between two hits, what is left of the interval is that difference.
+ * lie between two hits, what is left of the interval is that difference. This tracks its median.
  */
 static __always_inline void learn_trap_cost(struct thread *thread, s64 left_over)
 {
-    s64 cost = settings.cheap_hit_ns, correction;
+    s32 cost = settings.cheap_hit_ns;
+    s32 correction = thread->trap_correction + (left_over > 0 ? 1 : -1);
 
-    if (left_over > cost)
-        left_over = cost;
-    correction = thread->trap_correction + left_over * (256 / 64);
-    if (correction > -cost * 256 / 4 && correction < cost * 256 * 2)
+    if (correction > -(cost >> 2) && correction < cost * 2)
         thread->trap_correction = correction;
 }
 

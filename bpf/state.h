@@ -48,7 +48,7 @@ struct thread {
     u64 running_since;
     u64 probe_ns; /* taken off since the clock last moved */
     u64 event_time;
-    s32 trap_correction;  /* to the calibrated cost, in 1/256 ns */
+    s32 trap_correction;  /* to the calibrated cost */
     bool after_cheap_hit; /* and nothing else since the clock last moved */
 
     /* The hit in hand. */

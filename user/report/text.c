@@ -9,6 +9,16 @@
 #define MAX_LISTED 5
 #define HEADING_WIDTH 23
 
+/* Where the error is larger than the figure, only an upper bound is worth showing. */
+static struct short_text latency(u64 ns, u64 error_ns, struct text_marks *marks)
+{
+    struct short_text text = marked_duration(error_ns > ns ? ns + error_ns : ns, error_ns, marks);
+
+    if (error_ns > ns)
+        text.text[0] = '<';
+    return text;
+}
+
 static void print_root(FILE *out, const struct profile *profile, const struct call_node *root,
                        struct text_layout layout, struct text_marks *marks)
 {
@@ -19,10 +29,9 @@ static void print_root(FILE *out, const struct profile *profile, const struct ca
             text_count(root->calls).text, root->calls == 1 ? "" : "s",
             text_percent(profile->overhead, 1).text);
     if (root->timed_calls)
-        fprintf(out, "p50 %s   p99 %s   max %s\n",
-                marked_duration(root->p50_ns, error_ns, marks).text,
-                marked_duration(root->p99_ns, error_ns, marks).text,
-                marked_duration(root->max_ns, error_ns, marks).text);
+        fprintf(out, "p50 %s   p99 %s   max %s\n", latency(root->p50_ns, error_ns, marks).text,
+                latency(root->p99_ns, error_ns, marks).text,
+                latency(root->max_ns, error_ns, marks).text);
     else if (root->calls)
         fputs("No call had ended when the trace stopped.\n", out);
     fputc('\n', out);

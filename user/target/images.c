@@ -38,6 +38,17 @@ static struct known_file *file_behind(struct file_cache *cache, const char *link
     return file;
 }
 
+/* Debian's redis-server is a link to redis-check-rdb, and nobody knows it by that name. */
+static void prefer_name_it_was_run_by(pid_t pid, char *path, size_t capacity)
+{
+    AUTO_FREE char *name = process_name(pid);
+    AUTO_FREE char *sibling = xasprintf("%.*s%s", (int)(text_base_name(path) - path), path, name);
+    AUTO_FREE char *destination = realpath(sibling, NULL);
+
+    if (destination && !strcmp(destination, path) && !text_starts_with(text_base_name(path), name))
+        snprintf(path, capacity, "%s", sibling);
+}
+
 struct binary *executable_of(struct file_cache *cache, pid_t pid, struct error *error)
 {
     AUTO_FREE char *link = xasprintf("/proc/%d/exe", pid);
@@ -47,6 +58,7 @@ struct binary *executable_of(struct file_cache *cache, pid_t pid, struct error *
     if (readlink(link, name, sizeof name - 1) > 0) {
         if (text_ends_with(name, " (deleted)"))
             name[strlen(name) - strlen(" (deleted)")] = '\0';
+        prefer_name_it_was_run_by(pid, name, sizeof name);
         file = file_behind(cache, link, name);
     }
     if (!file)

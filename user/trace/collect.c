@@ -50,9 +50,9 @@ static void collect_probe_statistics(struct session *session)
     probes->stepped_hit_ns = kernel->settings->stepped_hit_ns;
     probes->held_ns = kernel->counters->held_ns;
     probes->startup_ns = session->started_at - session->created_at;
-    cost_ns = (double)(probes->hits - probes->stepped_hits) * (double)(probes->hit_ns + BPF_HIT_NS) +
-              (double)probes->stepped_hits * (double)probes->stepped_hit_ns +
-              (double)probes->held_ns;
+    cost_ns =
+        (double)(probes->hits - probes->stepped_hits) * (double)(probes->hit_ns + BPF_HIT_NS) +
+        (double)probes->stepped_hits * (double)probes->stepped_hit_ns + (double)probes->held_ns;
     session->profile->overhead = MIN(1, cost_ns / threads / (double)session->profile->duration_ns);
 }
 

@@ -39,7 +39,7 @@ const char *name_code_position(struct session *session, struct binary *binary, u
 
     if (binary_source_line(binary, address, &line) && line.number)
         return profile_format(session->profile, "%s:%d", text_base_name(line.path), line.number);
-    if (!symbol || symbol->address == address)
+    if (!symbol)
         return profile_format(session->profile, "%s+0x%lx", binary->name, address);
     name = name_without_signature(symbol->name);
     return profile_format(session->profile, "%s+0x%lx", name, address - symbol->address);
