@@ -1,10 +1,9 @@
 /* What happens at a point, and how a prediction goes on from one stretch to the next. */
 #pragma once
 
+#include "coroutines.h"
 #include "locate.h"
 #include "requests.h"
-
-#define MAX_CHAINED_STRETCHES 32
 
 struct recipe_run {
     struct thread *thread;
@@ -79,7 +78,10 @@ static __always_inline bool ask_about(struct thread *thread, u32 kind, u64 subje
 /* Has the point probed directly. Unless the thread can wait for that, this pass is missed. */
 static __always_inline void give_up_on(struct thread *thread, u32 point)
 {
-    thread->predicted[point % 4] = 0;
+    if (thread->predicted_count &&
+        stretch_point(thread->predicted[(thread->predicted_count - 1) % MAX_CHAINED_STRETCHES]) ==
+            point)
+        thread->predicted_count--;
     if (!ask_about(thread, REQUEST_PROBE, 0, point, 0) || !settings.hold)
         COUNT(counters.missed_calls);
 }
@@ -151,7 +153,7 @@ static __always_inline u32 prepare_incoming(struct thread *thread, struct frame 
 
     *incoming = (struct frame){.flags = silent ? FRAME_SILENT | FRAME_OPAQUE : 0};
     if (point->kind == POINT_CALL) {
-        incoming->slot = sp - sizeof(u64);
+        incoming->slot = sp - thread->word;
         incoming->return_address = point->return_address + thread->machine.now.value[R_BIAS];
         incoming->point = point_id;
         if (point->continuation &&
@@ -164,7 +166,7 @@ static __always_inline u32 prepare_incoming(struct thread *thread, struct frame 
         incoming->flags |= FRAME_TAIL | (caller->flags & FRAME_WANTS_EXIT);
     } else {
         incoming->slot = sp;
-        recipe_read_memory(sp, sizeof(u64), &incoming->return_address);
+        recipe_read_memory(sp, thread->word, &incoming->return_address);
     }
     return (incoming->flags & FRAME_WANTS_EXIT ? NEED_EXIT : 0) |
            (!silent && caller->level + 1U < settings.max_depth ? NEED_CALLS : 0);
@@ -231,7 +233,7 @@ static __always_inline int enter_function(struct thread *thread, stretch_t stret
     if (!move_to_module(thread, function->module))
         return COUNT(counters.missed_calls);
     register_set(&thread->machine.now, R_SP, incoming->slot, true);
-    machine_store(&thread->machine, incoming->slot, sizeof(u64), incoming->return_address, true);
+    machine_store(&thread->machine, incoming->slot, thread->word, incoming->return_address, true);
     thread->in_own_frame = true;
     thread->stretch = entry;
     return 0;
@@ -291,17 +293,32 @@ VERIFIED_ONCE int return_from_function(struct thread *thread, stretch_t stretch)
     if (!caller || !thread->in_own_frame)
         return 0;
     registers = &thread->machine.now;
-    continuation = frame->flags & FRAME_WANTS_EXIT ? call->continuation : 0;
+    continuation = frame->flags & FRAME_WANTS_EXIT && !settings.sampled ? call->continuation : 0;
     if (continuation || frame->flags & FRAME_LOCK) {
         run_full_recipe(thread, stretch);
         thread->lock.has_result = register_known(registers, R_AX);
         thread->lock.result = (s32)registers->value[R_AX];
-        register_set(registers, R_SP, frame->slot + sizeof(u64), true);
+        register_set(registers, R_SP, frame->slot + thread->word, true);
         registers->value[R_BIAS] = frame->return_address - call->return_address;
         thread->module = caller->module;
     }
-    pop_frames(thread, 0, frame->slot + 1, ENDED_ON_TIME);
+    pop_frames(thread, 0, frame->slot, frame->slot, ENDED_ON_TIME);
     thread->stretch = continuation;
+    return 0;
+}
+
+/* longjmp or the unwinder is about to make `sp` the stack pointer. */
+VERIFIED_ONCE int escape_to(struct thread *thread, u64 sp)
+{
+    struct frame *frame = thread ? top_frame(thread) : NULL;
+
+    /* A handler may have a stack of its own, which can lie anywhere. */
+    if (frame && thread->signal_depth && sp < frame->slot)
+        pop_to_depth(thread, thread->signal_depth - 1, ENDED_UNWOUND);
+    pop_frames(thread, 0, 0, sp - 1, ENDED_UNWOUND);
+    frame = thread ? top_frame(thread) : NULL;
+    if (frame)
+        set_slow(frame, true);
     return 0;
 }
 
@@ -313,34 +330,36 @@ VERIFIED_ONCE int follow_stretch(struct thread *thread)
     const struct point *point;
     stretch_t stretch;
 
-    if (!frame)
+    if (!thread)
         return false;
     stretch = thread->stretch;
     thread->stretch = 0;
     point = entry_at(&points, stretch_point(stretch));
-    if (!point)
+    if (!point || (settings.sampled && point->kind == POINT_CALL))
         return false;
     if (point->kind == POINT_LOOP) {
-        frame->flags &= ~FRAME_ENTERED;
+        if (frame)
+            frame->flags &= ~FRAME_ENTERED;
     } else if (point->kind == POINT_RETURN) {
         return_from_function(thread, stretch);
-    } else if (!run_brief_recipe(thread, stretch, !point->callee && point->kind != POINT_ESCAPE,
+    } else if (!run_brief_recipe(thread, stretch, !point->callee && point->kind <= POINT_JUMP,
                                  &next)) {
         give_up_on(thread, stretch_point(stretch));
-    } else if (point->kind != POINT_ESCAPE) {
+    } else if (point->kind <= POINT_JUMP) {
         call_or_jump(thread, stretch, next.sp, next.target);
+    } else if (point->kind == POINT_ESCAPE) {
+        escape_to(thread, next.sp + thread->word * !!(point->flags & POINT_THEN_POPS));
+    } else if (frame && next.sp >= next.target && next.sp <= thread->frames[0].slot) {
+        escape_to(thread, next.sp);
     } else {
-        pop_frames(thread, 0, next.sp, ENDED_UNWOUND);
-        frame = top_frame(thread);
-        if (frame)
-            set_slow(frame, true);
+        switch_coroutine(thread, next.target, next.sp);
     }
     return thread->stretch != 0;
 }
 
 static __always_inline void note_prediction(struct thread *thread)
 {
-    thread->predicted[stretch_point(thread->stretch) % 4] = thread->stretch;
+    thread->predicted[thread->predicted_count++ % MAX_CHAINED_STRETCHES] = thread->stretch;
 }
 
 static long follow_next(u32 index, struct thread **thread)
@@ -355,7 +374,7 @@ static __always_inline void follow_stretches(struct thread *thread, const struct
         note_prediction(thread);
     if (!thread->stretch || !follow_stretch(thread))
         return;
-    bpf_loop(MAX_CHAINED_STRETCHES, follow_next, &thread, 0);
+    bpf_loop(MAX_CHAINED_STRETCHES - 1, follow_next, &thread, 0);
     if (thread->stretch && thread->depth)
         give_up_on(thread, stretch_point(thread->stretch));
 }

@@ -6,11 +6,11 @@
 /* A callback is seldom this many open frames deep when the runtime gets control back. */
 #define MAX_CALLBACK_SEARCH 256
 
-static __always_inline bool frame_intact(const struct frame *frame)
+static __always_inline bool frame_intact(const struct thread *thread, const struct frame *frame)
 {
     u64 word;
 
-    return recipe_read_memory(frame->slot, sizeof word, &word) && word == frame->return_address;
+    return recipe_read_memory(frame->slot, thread->word, &word) && word == frame->return_address;
 }
 
 static __always_inline void sight_frame(struct thread *thread, const struct site *site)
@@ -21,7 +21,7 @@ static __always_inline void sight_frame(struct thread *thread, const struct site
     sighting->rough = site->flags & SITE_ROUGH_FRAME;
     sighting->slot =
         thread->machine.now.value[site->frame_register % R_GENERAL_COUNT] + site->frame_offset;
-    recipe_read_memory(sighting->slot, sizeof word, &word);
+    recipe_read_memory(sighting->slot, thread->word, &word);
     sighting->return_address = word;
 }
 
@@ -62,7 +62,7 @@ static long find_calling_back(u32 index, struct frame_search *search)
 
     if (!frame)
         return 1;
-    search->found = frame->flags & FRAME_CALLS_BACK && frame_intact(frame);
+    search->found = frame->flags & FRAME_CALLS_BACK && frame_intact(search->thread, frame);
     search->depth -= !search->found;
     return search->found;
 }
@@ -88,7 +88,7 @@ VERIFIED_ONCE int find_library_call(struct thread *thread, u32 live)
     innermost = frame_at(thread, live - 1);
     /* A callback that is still running can only get here through a call that we do not follow. */
     if (callback && innermost && innermost->flags & (FRAME_OPAQUE | FRAME_RUNTIME) &&
-        frame_intact(callback))
+        frame_intact(thread, callback))
         return 0;
     return search.depth;
 }

@@ -9,7 +9,7 @@
 static __always_inline struct mutex_record *mutex_record(struct thread *thread, bool create)
 {
     static const struct mutex_record empty;
-    struct process_key key = {thread->lock.mutex, thread->process | (u64)thread->epoch << 32};
+    struct process_key key = {thread->lock.mutex, thread->process | (u64)settings.lock_epoch << 32};
     struct mutex_record *record = bpf_map_lookup_elem(&mutexes, &key);
 
     if (record || !create)
@@ -36,20 +36,36 @@ static __always_inline void end_hold(struct thread *thread)
     record->owner = 0;
 }
 
-/* The registers hold the call's arguments. Returns false if the mutex is not known. */
+static __always_inline bool is_in_window(const struct thread *thread)
+{
+    return thread->depth && thread->window && thread->window == settings.window;
+}
+
+/* For a thread that is about to enter a function whose return address is at `slot`. */
+static __always_inline bool read_argument(struct thread *thread, u32 index, u64 slot, u64 *value)
+{
+    u32 reg = index ? R_SI : R_DI;
+
+    if (thread->word < sizeof(u64))
+        return machine_load(&thread->machine, slot + sizeof(u32) * (index + 1), sizeof(u32), value);
+    *value = thread->machine.now.value[reg];
+    return register_known(&thread->machine.now, reg);
+}
+
+/* For thread->incoming. Returns false if the operation is not recorded. */
 VERIFIED_ONCE int lock_call_begin(struct thread *thread, u32 operation)
 {
-    u32 argument = operation == LOCK_CONDITION_WAIT ? R_SI : R_DI;
-    u64 word = 0;
+    u64 word = 0, mutex = 0;
 
-    if (!thread)
+    if (!thread || (settings.sampled && !settings.locks_are_steady &&
+                    !(settings.locks_are_in_window && is_in_window(thread))))
         return false;
-    if (!register_known(&thread->machine.now, argument)) {
+    if (!read_argument(thread, operation == LOCK_CONDITION_WAIT, thread->incoming.slot, &mutex)) {
         COUNT(counters.lost_locks);
         return false;
     }
     thread->lock = (struct lock_call){
-        .mutex = thread->machine.now.value[argument],
+        .mutex = mutex,
         .context_switches = bpf_get_current_task_btf()->nvcsw,
         .operation = operation,
     };

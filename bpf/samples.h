@@ -1,7 +1,10 @@
-/* Timer samples. They are taken in user mode only, so no probe is ever half done. */
+/* Timer samples, and time off the CPU. Neither looks at a thread that is in the middle of a probe.
+ */
 #pragma once
 
 #include "hit.h"
+
+#define BLOCK_REPORT_INTERVAL_NS 2000000
 
 struct sample_search {
     struct thread *thread;
@@ -30,7 +33,8 @@ static __always_inline u32 place_sample(struct thread *thread, u64 sp)
 
     bpf_loop(MAX_LOOP, skip_returned_frame, &search, 0);
     frame = search.depth ? frame_at(thread, search.depth - 1) : NULL;
-    bpf_probe_read_user(&word, sizeof word, (void *)thread->frames[0].slot);
+    bpf_probe_read_user(&word, thread->word == sizeof(u32) ? sizeof(u32) : sizeof(u64),
+                        (void *)thread->frames[0].slot);
     if (!frame || word != thread->frames[0].return_address)
         return 0;
     if (search.passed_slow_frame) {
@@ -42,21 +46,71 @@ static __always_inline u32 place_sample(struct thread *thread, u64 sp)
     return frame->context;
 }
 
-static __always_inline void handle_sample(struct thread *thread, const struct pt_regs *regs)
+static __always_inline void sample_with_shadow_stack(struct thread *thread, u64 sp)
 {
-    u32 context = place_sample(thread, regs->sp);
-    bool in_last_stretch = regs->sp <= thread->site_root_slot && regs->sp >= thread->site_sp;
+    u32 context = place_sample(thread, sp);
+    bool in_last_stretch = sp <= thread->site_root_slot && sp >= thread->site_sp;
     struct sample_event *sample;
 
     if (!settings.reads || (!context && !in_last_stretch))
         return;
-    sample = (void *)begin_event(thread, sizeof *sample, EVENT_SAMPLE, context);
+    sample = begin_sample(thread, EVENT_SAMPLE, context);
+    if (sample)
+        bpf_ringbuf_submit(sample, BPF_RB_NO_WAKEUP);
+}
+
+static __always_inline bool has_current_shadow_stack(const struct thread *thread)
+{
+    return thread->depth && thread->root_generation == settings.root_generation;
+}
+
+static __always_inline void sample_with_stack_copy(struct thread *thread, bool in_kernel)
+{
+    struct sample_event *sample;
+
+    if (settings.traps_distort_samples || (settings.roots_are_steady && !thread->depth))
+        return;
+    if (thread->depth && !has_current_shadow_stack(thread))
+        discard_frames(thread);
+    sample = begin_event_with_stack(thread, EVENT_SAMPLE);
     if (!sample)
         return;
-    sample->event.time_ns = bpf_ktime_get_ns();
-    sample->root_slot = thread->site_root_slot;
-    sample->site_context = thread->site_context;
-    sample->ip = regs->ip;
-    copy_registers(sample->registers, regs);
+    sample->in_kernel = in_kernel;
     bpf_ringbuf_submit(sample, BPF_RB_NO_WAKEUP);
+}
+
+static __always_inline void leave_cpu(struct thread *thread, bool blocks)
+{
+    struct sample_event *event;
+
+    thread->off_since = bpf_ktime_get_ns();
+    thread->is_blocked = blocks;
+    if (!blocks || !settings.sampled || !has_current_shadow_stack(thread) ||
+        thread->off_since - thread->block_reported_at < BLOCK_REPORT_INTERVAL_NS)
+        return;
+    event = begin_event_with_stack(thread, EVENT_BLOCK);
+    if (!event)
+        return;
+    bpf_ringbuf_submit(event, BPF_RB_NO_WAKEUP);
+    thread->block_reported_at = thread->off_since;
+    thread->block_is_reported = true;
+    add_cost(bpf_ktime_get_ns() - thread->off_since);
+}
+
+static __always_inline void return_to_cpu(struct thread *thread)
+{
+    u64 away = bpf_ktime_get_ns() - thread->off_since;
+    struct event *event;
+
+    thread->off_since = 0;
+    if (thread->is_blocked)
+        thread->blocked_ns += away;
+    else
+        thread->preempted_ns += away;
+    event = thread->block_is_reported ? begin_event(thread, sizeof *event, EVENT_WAKE, 0) : NULL;
+    thread->block_is_reported = false;
+    if (!event)
+        return;
+    event->duration_ns = away;
+    bpf_ringbuf_submit(event, BPF_RB_NO_WAKEUP);
 }

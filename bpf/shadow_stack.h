@@ -19,18 +19,20 @@ enum ending {
     ENDED_UNWOUND
 };
 
-static __always_inline u64 deep_frame_key(const struct thread *thread, u32 index)
+static __always_inline struct process_key deep_frame_key(const struct thread *thread, u32 index)
 {
-    return (u64)thread->tid << 32 | index;
+    return (struct process_key){index, thread->tid};
 }
 
 static __always_inline struct frame *frame_at(struct thread *thread, u32 index)
 {
-    u64 key = deep_frame_key(thread, index), inline_index = index;
+    struct process_key key;
+    u64 inline_index = index;
 
     barrier_var(inline_index);
     if (inline_index < INLINE_FRAMES)
         return &thread->frames[inline_index];
+    key = deep_frame_key(thread, index);
     return bpf_map_lookup_elem(&deep_frames, &key);
 }
 
@@ -39,12 +41,11 @@ static __always_inline struct frame *top_frame(struct thread *thread)
     return thread->depth ? frame_at(thread, thread->depth - 1) : NULL;
 }
 
-/* Pushes thread->incoming. */
-static __always_inline bool push_frame(struct thread *thread)
+static __always_inline bool store_incoming_frame(struct thread *thread)
 {
-    u64 index = thread->depth, key = deep_frame_key(thread, index);
+    u64 index = thread->depth;
+    struct process_key key = deep_frame_key(thread, index);
 
-    thread->incoming.began = thread->clock;
     if (index < INLINE_FRAMES) {
         thread->frames[index] = thread->incoming;
     } else if (bpf_map_update_elem(&deep_frames, &key, &thread->incoming, BPF_ANY)) {
@@ -52,6 +53,25 @@ static __always_inline bool push_frame(struct thread *thread)
         return false;
     }
     thread->depth++;
+    return true;
+}
+
+static __always_inline void discard_top_frame(struct thread *thread)
+{
+    struct process_key key = deep_frame_key(thread, --thread->depth);
+
+    if (thread->depth >= INLINE_FRAMES)
+        bpf_map_delete_elem(&deep_frames, &key);
+    if (thread->depth < thread->signal_depth)
+        thread->signal_depth = 0;
+}
+
+/* Pushes thread->incoming. */
+static __always_inline bool push_frame(struct thread *thread)
+{
+    thread->incoming.began = thread->clock;
+    if (!store_incoming_frame(thread))
+        return false;
     if (!(thread->incoming.flags & FRAME_SILENT)) {
         emit_frame_event(thread, &thread->incoming, EVENT_CALL);
         thread->shown_depth++;
@@ -62,20 +82,23 @@ static __always_inline bool push_frame(struct thread *thread)
 static __always_inline void end_root_call(struct thread *thread, const struct frame *frame,
                                           u32 ending)
 {
+    s64 duration = thread->clock - frame->began;
+
     if (thread->inherited)
         return;
     if (ending == ENDED_EARLIER)
         COUNT(counters.untimed_roots);
-    else
-        record_latency(frame->edge, thread->clock - frame->began);
-    if (thread->epoch == settings.epoch)
+    else if (!thread->disturbed_ns || (s64)thread->disturbed_ns * 10 <= duration)
+        record_latency(frame->edge, duration);
+    if (thread->epoch == settings.epoch || settings.sampled)
         COUNT(counters.roots_ended);
+    if (thread->window && thread->window == settings.window)
+        COUNT(counters.window_roots_ended);
 }
 
 VERIFIED_ONCE int pop_frame(struct thread *thread, u32 ending)
 {
     struct frame *frame = thread ? top_frame(thread) : NULL;
-    u64 key;
 
     if (!frame)
         return false;
@@ -89,17 +112,15 @@ VERIFIED_ONCE int pop_frame(struct thread *thread, u32 ending)
         if (edge && ending == ENDED_UNWOUND)
             COUNT(edge->unwound);
     }
-    key = deep_frame_key(thread, --thread->depth);
-    if (!thread->depth)
+    if (thread->depth == 1)
         end_root_call(thread, frame, ending);
-    else if (thread->depth >= INLINE_FRAMES)
-        bpf_map_delete_elem(&deep_frames, &key);
+    discard_top_frame(thread);
     return true;
 }
 
 struct popping {
     struct thread *thread;
-    u64 below_slot;
+    u64 lowest_slot, highest_slot;
     u32 keep, ending;
 };
 
@@ -108,13 +129,15 @@ static long pop_one(u32 index, struct popping *popping)
     struct frame *frame = top_frame(popping->thread);
 
     return !frame || popping->thread->depth <= popping->keep ||
-           frame->slot >= popping->below_slot || !pop_frame(popping->thread, popping->ending);
+           frame->slot < popping->lowest_slot || frame->slot > popping->highest_slot ||
+           !pop_frame(popping->thread, popping->ending);
 }
 
-/* Pops frames that lie below `below_slot` on the real stack, but leaves `keep` at least. */
-VERIFIED_ONCE int pop_frames(struct thread *thread, u32 keep, u64 below_slot, u32 ending)
+/* Pops frames while their slots are in the range, but leaves `keep` at least. */
+VERIFIED_ONCE int pop_frames(struct thread *thread, u32 keep, u64 lowest_slot, u64 highest_slot,
+                             u32 ending)
 {
-    struct popping popping = {NULL, below_slot, keep, ending};
+    struct popping popping = {NULL, lowest_slot, highest_slot, keep, ending};
 
     if (!thread)
         return 0;
@@ -123,12 +146,28 @@ VERIFIED_ONCE int pop_frames(struct thread *thread, u32 keep, u64 below_slot, u3
     return 0;
 }
 
+static long discard_one(u32 index, struct thread **thread)
+{
+    discard_top_frame(*thread);
+    return 0;
+}
+
+/* Forgets the open calls. They get no return and no latency. */
+VERIFIED_ONCE int discard_frames(struct thread *thread)
+{
+    if (!thread)
+        return 0;
+    bpf_loop(thread->depth, discard_one, &thread, 0);
+    thread->shown_depth = thread->site_root_slot = 0;
+    return 0;
+}
+
 static __always_inline void pop_to_depth(struct thread *thread, u32 keep, u32 ending)
 {
     if (thread->depth > keep)
         pop_frame(thread, ending);
     if (thread->depth > keep)
-        pop_frames(thread, keep, ~0UL, ending);
+        pop_frames(thread, keep, 0, ~0UL, ending);
 }
 
 struct slow_search {
@@ -194,8 +233,13 @@ VERIFIED_ONCE int catch_up(struct thread *thread, u32 keep, u64 now)
         __sync_fetch_and_add(&context->self_ns, elapsed);
         __sync_fetch_and_add(&context->probe_ns, thread->probe_ns);
     }
+    if (context && thread->blocked_ns | thread->preempted_ns) {
+        __sync_fetch_and_add(&context->blocked_ns, thread->blocked_ns);
+        __sync_fetch_and_add(&context->preempted_ns, thread->preempted_ns);
+    }
     if (context && search.disputed) {
-        __sync_fetch_and_add(&context->disputed_ns, elapsed);
+        __sync_fetch_and_add(&context->disputed_ns,
+                             elapsed - thread->blocked_ns - thread->preempted_ns);
         if (thread->own_samples)
             __sync_fetch_and_add(&context->own_samples, thread->own_samples);
         if (thread->rival_samples) {
@@ -209,6 +253,7 @@ VERIFIED_ONCE int catch_up(struct thread *thread, u32 keep, u64 now)
     thread->closing_site = 0;
     thread->clock += elapsed;
     thread->running_since = thread->event_time = now;
+    thread->blocked_ns = thread->preempted_ns = 0;
     thread->probe_ns = thread->own_samples = thread->rival_samples = 0;
     pop_to_depth(thread, keep, ENDED_EARLIER);
     return 0;

@@ -13,6 +13,8 @@
 #include "bpf/shared/records.h"
 #include "bpf/shared/tables.h"
 
+#define USER32_CS 0x23
+#define MAX_CHAINED_STRETCHES 16
 #define INLINE_FRAMES 128
 #define MAX_LOOP (1 << 23) /* bpf_loop's own limit */
 
@@ -41,6 +43,8 @@ struct thread {
     u32 process, pid, tid;
     u32 epoch;
     u32 lost_events;
+    u32 word; /* bytes in a pointer */
+    bool in_probe;
     bool inherited; /* the open root call was counted in the parent process */
 
     /* The clock stands still while the thread is in a probe. */
@@ -56,13 +60,28 @@ struct thread {
     u32 site_context, closing_site;
     u64 site_sp, site_root_slot;
     stretch_t stretch;
-    stretch_t predicted[4]; /* by the last hit; indexed by point */
+    stretch_t predicted[MAX_CHAINED_STRETCHES]; /* by the last hit, in order */
+    u32 predicted_count, predicted_passed;
     bool in_own_frame;
     struct frame_sighting sighting;
     struct frame incoming;
     struct request request;
     struct machine machine;
     struct registers saved;
+
+    /* Off the CPU, since the clock last moved. */
+    u64 off_since, blocked_ns, preempted_ns;
+    u64 block_reported_at;
+    bool is_blocked, block_is_reported;
+
+    /* A signal that is being delivered, and the depth at which the outermost handler began. */
+    u32 signal, signal_depth;
+    u64 interrupted_sp;
+
+    /* Once the trace is sampled. */
+    bool is_sampled;
+    u32 window, root_generation;
+    u64 disturbed_ns; /* what sites that come and go have cost this root call */
 
     /* Timer samples since the clock last moved. */
     u32 own_samples, rival_samples, rival;
@@ -118,12 +137,27 @@ HASH(targets, struct process_key, u32, 1 << 17);
 HASH(biases, struct process_key, u64, 1 << 15);
 HASH(latencies, struct latency_key, u64, 1 << 16);
 HASH(mutexes, struct process_key, struct mutex_record, MAX_MUTEXES);
-HASH(deep_frames, u64, struct frame, MAX_DEEP_FRAMES);
+HASH(deep_frames, struct process_key, struct frame, MAX_DEEP_FRAMES);
 HASH(asked, struct request, u32, 1 << 15);
 HASH(followed_pids, u32, u32, 1 << 14);
 
+struct parked_extent {
+    s64 clock;
+    u32 depth, shown_depth, epoch;
+};
+
+HASH(parked_extents, struct process_key, struct parked_extent, 1 << 16);
+
+/* What fnbpf has cost the target on each CPU. */
+struct {
+    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+    __uint(max_entries, 1);
+    __type(key, u32);
+    __type(value, u64);
+} costs SEC(".maps");
+
 RING(requests, 1 << 18);
-RING(events, 1 << 21);
+RING(events, 1 << 22);
 
 struct {
     __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
@@ -142,6 +176,15 @@ u64 has_executed[MAX_PROCESSES / 64]; /* its links outlive a process's exec, but
 static __always_inline void *entry_at(void *table, u32 index)
 {
     return bpf_map_lookup_elem(table, &index);
+}
+
+static __always_inline void add_cost(u64 ns)
+{
+    u64 *cost = entry_at(&costs, 0);
+
+    /* Not atomic: being preempted just here is too rare to matter to the sum. */
+    if (cost)
+        *cost += ns;
 }
 
 static __always_inline struct context *context_at(u32 id)
@@ -181,4 +224,41 @@ static __always_inline u32 visible_id(struct task_struct *task)
     struct upid *number = (void *)numbers + settings.pid_level * bpf_core_type_size(struct upid);
 
     return BPF_CORE_READ(number, nr);
+}
+
+static __always_inline struct thread *create_thread(struct task_struct *task)
+{
+    struct thread *thread =
+        bpf_task_storage_get(&threads, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
+
+    if (!thread) {
+        COUNT(counters.lost_frames);
+        return NULL;
+    }
+    thread->tid = visible_id(task);
+    thread->pid = visible_id(task->group_leader);
+    return thread;
+}
+
+static __always_inline void copy_registers(u64 *to, const struct pt_regs *regs)
+{
+    to[R_AX] = regs->ax;
+    to[R_CX] = regs->cx;
+    to[R_DX] = regs->dx;
+    to[R_BX] = regs->bx;
+    to[R_SP] = regs->sp;
+    to[R_BP] = regs->bp;
+    to[R_SI] = regs->si;
+    to[R_DI] = regs->di;
+    to[8] = regs->r8;
+    to[9] = regs->r9;
+    to[10] = regs->r10;
+    to[11] = regs->r11;
+    to[12] = regs->r12;
+    to[13] = regs->r13;
+    to[14] = regs->r14;
+    to[15] = regs->r15;
+    to[R_FLAGS] = regs->flags;
+    to[R_TLS] = (regs->cs & 0xffff) == USER32_CS ? bpf_get_current_task_btf()->thread.gsbase
+                                                 : bpf_get_current_task_btf()->thread.fsbase;
 }

@@ -7,6 +7,11 @@
 /* The kernel lets only GPL-compatible programs read user memory. */
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
+#define BPF_IDLE_NS 40
+#define SIGNAL_GROUP_EXIT 4
+#define SIG_IGN 1
+#define NOT_IN_A_SYSTEM_CALL (~0ULL)
+
 static u64 calibration_left_at;
 static int tracer_pid;
 
@@ -19,41 +24,57 @@ static __always_inline void calibrate(struct task_struct *task)
     calibration_left_at = bpf_ktime_get_ns();
 }
 
-static __always_inline void report_process_change(struct task_struct *task, const struct site *site,
-                                                  u32 process)
+/* The first member of struct sigaction, if it is a function. */
+static __always_inline u64 handler_being_set(const struct site *site, const struct pt_regs *regs)
 {
-    struct request request = {
-        .subject = visible_id(task),
-        .process = process,
-        .point = bpf_ktime_get_ns(), /* makes it unlike the last one */
-        .kind = site->flags & SITE_FORK ? REQUEST_FORK : REQUEST_LIBRARIES,
-    };
+    u32 word = site->flags & SITE_32_BIT ? sizeof(u32) : sizeof(u64);
+    u64 action = regs->si, handler = 0;
 
-    ask(&request);
+    if (word == sizeof(u32))
+        recipe_read_memory(regs->sp + site->frame_offset + 2 * word, word, &action);
+    return action && recipe_read_memory(action, word, &handler) && handler > SIG_IGN ? handler : 0;
 }
 
+static __always_inline void run_hook(struct task_struct *task, const struct site *site,
+                                     const struct pt_regs *regs, u32 process)
+{
+    struct request request = {.process = process, .kind = REQUEST_HANDLER};
+    struct thread *thread = thread_of(task);
+    u64 began = bpf_ktime_get_ns();
+
+    if (site->flags & SITE_SIGACTION) {
+        request.subject = handler_being_set(site, regs);
+    } else {
+        request.subject = visible_id(task);
+        request.point = bpf_ktime_get_ns(); /* makes it unlike the last one */
+        request.kind = site->flags & SITE_FORK ? REQUEST_FORK : REQUEST_LIBRARIES;
+    }
+    if (thread)
+        thread->in_probe = true;
+    if (request.subject)
+        ask(&request);
+    if (thread) {
+        thread->in_probe = false;
+        thread->running_since += thread->running_since ? bpf_ktime_get_ns() - began : 0;
+    }
+}
+
+/* NULL if the hit means nothing to a thread that is outside the extent. */
 static __always_inline struct thread *thread_for_site(struct task_struct *task,
                                                       const struct site *site)
 {
     const struct function_entry *entered;
     struct thread *thread = thread_of(task);
+    bool may_begin = !settings.sampled || settings.roots_are_steady || settings.gate_is_open;
 
     if (thread && thread->depth)
         return thread;
-    entered = site->enters ? entry_at(&functions, site->enters) : NULL;
-    if (!entered || !(entered->flags & FUNCTION_ROOT))
-        return NULL;
-    if (thread)
-        return thread;
-    thread = bpf_task_storage_get(&threads, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
-    if (!thread) {
-        COUNT(counters.lost_frames);
-        return NULL;
-    }
-    COUNT(counters.threads);
-    thread->tid = visible_id(task);
-    thread->pid = visible_id(task->group_leader);
-    return thread;
+    entered = site->enters && may_begin ? entry_at(&functions, site->enters) : NULL;
+    if ((entered && entered->flags & FUNCTION_ROOT) ||
+        (site->flags & SITE_SWITCHES && counters.parked_extents) ||
+        (site->role & ROLE_STEADY && !settings.roots_are_steady))
+        return thread ?: create_thread(task);
+    return NULL;
 }
 
 static __always_inline u64 *executed_word(u32 process)
@@ -67,6 +88,7 @@ int on_site(struct pt_regs *regs)
     struct task_struct *task = bpf_get_current_task_btf();
     u64 cookie = bpf_get_attach_cookie(regs);
     struct site *site = entry_at(&sites, cookie_site(cookie));
+    u32 process = cookie_process(cookie);
     struct thread *thread;
     bool taken;
 
@@ -78,56 +100,113 @@ int on_site(struct pt_regs *regs)
     }
     taken = site->flags & SITE_BRANCH && condition_holds(site->condition, regs->flags);
     COUNT(*(taken ? &site->hits[1] : &site->hits[0]));
-    if (site->flags & (SITE_LOADER | SITE_FORK))
-        report_process_change(task, site, cookie_process(cookie));
-    if (!settings.epoch ||
-        *executed_word(cookie_process(cookie)) >> cookie_process(cookie) % 64 & 1)
+    if (site->flags & SITE_IS_HOOK)
+        run_hook(task, site, regs, process);
+    thread = settings.epoch && !(*executed_word(process) >> process % 64 & 1)
+                 ? thread_for_site(task, site)
+                 : NULL;
+    if (!thread) {
+        add_cost(trap_ns(site) + BPF_IDLE_NS);
         return 0;
-    thread = thread_for_site(task, site);
-    if (!thread)
-        return 0;
+    }
     /* While a link replaces an older one both run for the same trap, the newer first. */
     if (thread->site == cookie_site(cookie) && thread->generation > cookie_generation(cookie))
         return 0;
     thread->site = cookie_site(cookie);
     thread->generation = cookie_generation(cookie);
-    thread->process = cookie_process(cookie);
+    thread->process = process;
     thread->stretch = taken ? site->stretch[1] : site->stretch[0];
     handle_hit(thread, site, regs);
     return 0;
 }
 
+/* A sampled trace has no root call to make a thread's state. */
+static __always_inline struct thread *thread_for_sample(struct task_struct *task)
+{
+    struct thread *thread = thread_of(task);
+    u32 pid, *process;
+
+    if (!settings.sampled || settings.roots_are_steady)
+        return thread;
+    pid = thread ? thread->pid : visible_id(task->group_leader);
+    process = bpf_map_lookup_elem(&followed_pids, &pid);
+    thread = process && *process ? thread ?: create_thread(task) : NULL;
+    if (thread)
+        thread->process = *process;
+    return thread;
+}
+
 SEC("perf_event")
 int on_timer(struct bpf_perf_event_data *data)
 {
-    struct thread *thread = thread_of(bpf_get_current_task_btf());
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct pt_regs *user = (struct pt_regs *)bpf_task_pt_regs(task);
+    bool in_kernel = !(data->regs.cs & 3);
+    u64 began = bpf_ktime_get_ns();
+    struct thread *thread;
 
-    if (thread && settings.epoch)
-        handle_sample(thread, &data->regs);
+    /* Any other way into the kernel may be one of our traps. */
+    if (settings.epoch &&
+        (!in_kernel || (settings.sampled && user->orig_ax != NOT_IN_A_SYSTEM_CALL))) {
+        thread = thread_for_sample(task);
+        if (settings.sampled && !settings.traps_distort_samples)
+            COUNT(counters.samples_taken);
+        if (thread && settings.sampled)
+            sample_with_stack_copy(thread, in_kernel);
+        else if (thread)
+            sample_with_shadow_stack(thread, user->sp);
+    }
+    add_cost(settings.sample_ns + bpf_ktime_get_ns() - began);
     return 0;
 }
 
-static long forget_deep_frame(u32 index, struct thread **thread)
+SEC("tp_btf/sched_switch")
+int BPF_PROG(on_switch, bool preempted, struct task_struct *previous, struct task_struct *next,
+             unsigned int previous_state)
 {
-    u64 key = deep_frame_key(*thread, INLINE_FRAMES + index);
+    struct thread *thread = thread_of(previous);
 
-    bpf_map_delete_elem(&deep_frames, &key);
+    if (thread && thread->depth && !thread->in_probe)
+        leave_cpu(thread, !preempted && previous_state);
+    thread = thread_of(next);
+    if (thread && thread->off_since)
+        return_to_cpu(thread);
     return 0;
 }
 
-/* Gives unfinished calls their time so far. They get no return and no latency. */
+SEC("tp_btf/signal_deliver")
+int BPF_PROG(on_signal, int signal, void *information, struct k_sigaction *action)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct thread *thread = thread_of(task);
+    struct request request = {.subject = (u64)action->sa.sa_handler, .kind = REQUEST_HANDLER};
+    struct process_key key = {.subject = request.subject | TARGET_AS_HANDLER};
+
+    if (!thread || settings.sampled || request.subject <= SIG_IGN)
+        return 0;
+    thread->signal = thread->depth ? signal : 0;
+    thread->interrupted_sp = ((struct pt_regs *)bpf_task_pt_regs(task))->sp;
+    key.process = request.process = thread->process;
+    if (thread->depth && !bpf_map_lookup_elem(&targets, &key)) {
+        thread->signal = 0;
+        COUNT(counters.missed_calls);
+        send_request(&request);
+    }
+    return 0;
+}
+
+/* Gives unfinished calls their time so far. */
 static __always_inline void abandon_extent(struct task_struct *task)
 {
     struct thread *thread = thread_of(task);
 
-    if (!thread)
+    if (!thread || !thread->depth)
         return;
-    if (thread->depth)
+    if (thread->off_since)
+        return_to_cpu(thread);
+    if (has_current_shadow_stack(thread))
         catch_up(thread, thread->depth, bpf_ktime_get_ns());
-    if (thread->depth > INLINE_FRAMES)
-        bpf_loop(thread->depth - INLINE_FRAMES, forget_deep_frame, &thread, 0);
-    thread->depth = thread->shown_depth = 0;
-    thread->site_root_slot = 0;
+    discard_frames(thread);
 }
 
 static __always_inline void announce(u32 kind, u32 pid, u32 parent_pid)
@@ -149,7 +228,7 @@ static __always_inline void inherit_extent(struct task_struct *parent, struct ta
         return;
     thread->pid = thread->tid = visible_id(child);
     thread->inherited = true;
-    thread->running_since = 0;
+    thread->running_since = thread->off_since = 0;
 }
 
 SEC("tp_btf/sched_process_fork")
@@ -186,8 +265,15 @@ int BPF_PROG(on_exec, struct task_struct *task)
 SEC("tp_btf/sched_process_exit")
 int BPF_PROG(on_thread_exit, struct task_struct *task)
 {
+    struct thread *thread = thread_of(task);
+
     if (task->pid == tracer_pid)
         settings.hold = false;
+    /* pthread_exit and cancellation end its calls; the end of the whole process does not. */
+    if (thread && has_current_shadow_stack(thread) && !(task->signal->flags & SIGNAL_GROUP_EXIT)) {
+        catch_up(thread, thread->depth, bpf_ktime_get_ns());
+        pop_to_depth(thread, 0, ENDED_UNWOUND);
+    }
     abandon_extent(task);
     return 0;
 }

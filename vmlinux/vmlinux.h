@@ -15,11 +15,23 @@ struct pid {
 };
 
 struct thread_struct {
-    unsigned long fsbase;
+    unsigned long fsbase, gsbase;
 };
 
 struct mm_struct {
     unsigned long start_stack;
+};
+
+struct sigaction {
+    void *sa_handler;
+};
+
+struct k_sigaction {
+    struct sigaction sa;
+};
+
+struct signal_struct {
+    unsigned int flags;
 };
 
 struct task_struct {
@@ -27,6 +39,7 @@ struct task_struct {
     int tgid;
     unsigned long nvcsw;
     struct mm_struct *mm;
+    struct signal_struct *signal;
     struct task_struct *group_leader;
     struct pid *thread_pid;
     struct thread_struct thread;

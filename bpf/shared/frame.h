@@ -13,6 +13,7 @@ enum frame_flag {
     FRAME_RUNTIME = 1 << 6,
     FRAME_CALLS_BACK = 1 << 7,
     FRAME_LOCK = 1 << 8,
+    FRAME_SIGNAL = 1 << 9,
 };
 
 struct frame {

@@ -11,10 +11,13 @@
 #define MAX_PROCESSES (1 << 20) /* over the whole trace; each exec makes a new one */
 #define MAX_MUTEXES (1 << 17)
 #define MAX_DEEP_FRAMES (1 << 18)
-#define SAMPLE_PERIOD_NS 1009000 /* off the millisecond, so as not to beat with the program */
+#define STACK_PIECE_BYTES 1024
+#define MAX_STACK_BYTES (256 << 10)
 
 /* Set in a callee if the call ran before the callee's probes were in. */
 #define CALLEE_UNPROBED (1UL << 62)
+/* Set in a callee that is the number of a signal. */
+#define CALLEE_IS_SIGNAL (1UL << 61)
 /* Set in a callee that is an address in the process, not yet a function. */
 #define CALLEE_IS_ADDRESS (1UL << 63)
 
@@ -32,8 +35,10 @@ struct context {
     u32 depth;
     u64 calls;
     s64 self_ns;
-    u64 probe_ns; /* what was taken off self_ns */
-    /* Time in self_ns that may have been a caller's, and the samples that say whose it was. */
+    u64 probe_ns;                 /* what was taken off self_ns */
+    u64 blocked_ns, preempted_ns; /* parts of self_ns */
+    /* Running time in self_ns that may have been a caller's, and the samples that say whose it was.
+     */
     s64 disputed_ns;
     u32 own_samples, rival_samples;
     u32 rival;
@@ -58,7 +63,19 @@ enum event_kind {
     EVENT_CALL,
     EVENT_RETURN,
     EVENT_UNWIND,
-    EVENT_SAMPLE
+    EVENT_WAKE, /* ends the last EVENT_BLOCK */
+    EVENT_STACK_PIECE,
+    /* The rest are a struct sample_event, after the pieces of its stack if it has one. */
+    EVENT_SAMPLE,
+    EVENT_HIT,
+    EVENT_BLOCK,
+};
+
+struct stack_piece {
+    u8 kind;
+    u32 tid;
+    u64 address;
+    u8 bytes[STACK_PIECE_BYTES];
 };
 
 struct event {
@@ -77,8 +94,13 @@ struct event {
 struct sample_event {
     struct event event;
     u32 site_context; /* where the last site was; a prediction may have left it a little early */
+    u32 root;         /* 0 if only the stack can tell whether this is in the extent */
+    u32 site, window;
+    u16 weight; /* how many hits it stands for */
+    u16 stack_pieces;
+    bool in_kernel, stack_is_cut;
     u64 root_slot;
-    u64 ip;
+    u64 ip, target;
     u64 registers[R_TLS + 1];
 };
 
@@ -87,6 +109,7 @@ enum request_kind {
     REQUEST_NEEDS,       /* subject: a function that lacks `needs` */
     REQUEST_PROBE,       /* the recipe for `point` gave no answer */
     REQUEST_ROOT_RETURN, /* subject: where a root will return to; `point` is the root */
+    REQUEST_HANDLER,     /* subject: the address of a signal handler */
     REQUEST_CONTEXTS,    /* subject: a chunk that the tree needs */
     REQUEST_LIBRARIES,   /* the loader has changed the list of libraries */
     REQUEST_FORK,        /* subject: a thread that is about to fork */
@@ -111,13 +134,17 @@ enum request_state {
 
 struct counters {
     u64 roots_begun, roots_ended;
-    u64 untimed_roots; /* calls whose end was seen late */
+    u64 nested_roots; /* entries of a root inside the extent, once the trace is sampled */
+    u64 window_roots_begun, window_roots_ended;
+    u64 parked_extents; /* in coroutines that are not running */
+    u64 untimed_roots;  /* calls whose end was seen late */
     u64 lost_events;
     u64 lost_contexts; /* calls that found the tree full */
     u64 lost_frames;   /* calls that found the shadow stack full */
     u64 lost_locks;
     u64 missed_calls; /* chances of a call that neither a recipe nor a site covered */
-    u64 threads;      /* that have entered a root */
+
+    u64 samples_taken; /* in or out of the extent, once the trace is sampled */
     u64 held_ns;
     u64 calibration_ns;
 };
@@ -125,10 +152,20 @@ struct counters {
 struct settings {
     u64 max_roots;
     u32 max_depth;
-    u32 cheap_hit_ns, stepped_hit_ns;
+    u32 cheap_hit_ns, stepped_hit_ns, sample_ns;
     u32 pid_level; /* how deep fnbpf's pid namespace is nested */
     u32 epoch;     /* tells the contexts of the warm-up from those that count; 0 is "off" */
     bool hold;     /* a thread may wait for the answer to its request */
     bool events;
     bool reads;
+
+    /* Once the budget cannot pay for every site. */
+    bool sampled;
+    bool roots_are_steady;
+    bool gate_is_open; /* root calls that begin now belong to the window */
+    bool traps_distort_samples;
+    bool locks_are_steady, locks_are_in_window;
+    u32 window;
+    u32 root_generation; /* changes when the root's sites go, which leaves shadow stacks stale */
+    u32 lock_epoch;
 };

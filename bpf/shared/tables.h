@@ -58,32 +58,48 @@ SHARED_INLINE u32 stretch_full_length(stretch_t stretch)
 }
 
 enum site_flag {
-    SITE_STEPPED = 1 << 0,         /* the kernel single-steps it */
-    SITE_BRANCH = 1 << 1,          /* `condition` picks the stretch */
-    SITE_SLOW_AFTER = 1 << 2,      /* a loop or a system call may come before the next site */
-    SITE_IN_RUNTIME = 1 << 3,      /* in a function that may have no frame on the shadow stack */
-    SITE_ROUGH_FRAME = 1 << 4,     /* the return address's place is not known */
-    SITE_LOADER = 1 << 5,          /* the dynamic loader's hook for debuggers */
-    SITE_FORK = 1 << 6,            /* a child is about to be made */
-    SITE_CALIBRATION = 1 << 7,     /* in fnbpf itself */
-    SITE_ESCAPES = 1 << 8,         /* one of its stretches ends in a POINT_ESCAPE */
-    SITE_AFTER_ROOT = 1 << 9,      /* in a root's caller, where only a return leads */
-    SITE_IN_ITS_STRETCH = 1 << 10, /* rather than a jump to it */
-    SITE_CLOSES = 1 << 11,         /* parts the time of a call from that of its caller */
+    SITE_STEPPED = 1 << 0,     /* the kernel single-steps it */
+    SITE_BRANCH = 1 << 1,      /* `condition` picks the stretch */
+    SITE_SLOW_AFTER = 1 << 2,  /* a loop or a system call may come before the next site */
+    SITE_IN_RUNTIME = 1 << 3,  /* in a function that may have no frame on the shadow stack */
+    SITE_ROUGH_FRAME = 1 << 4, /* the return address's place is not known */
+    SITE_32_BIT = 1 << 5,
+    SITE_IN_ITS_STRETCH = 1 << 6,   /* rather than a jump to it */
+    SITE_ESCAPES = 1 << 7,          /* one of its stretches ends in a POINT_ESCAPE */
+    SITE_SWITCHES = 1 << 8,         /* likewise for POINT_SWITCH */
+    SITE_AFTER_ROOT = 1 << 9,       /* in a root's caller, where only a return leads */
+    SITE_CLOSES = 1 << 10,          /* parts the time of a call from that of its caller */
+    SITE_STANDS_FOR_CALL = 1 << 11, /* alone announces every pass through a call or tail call */
+    SITE_LOADER = 1 << 12,          /* the dynamic loader's hook for debuggers */
+    SITE_FORK = 1 << 13,            /* a child is about to be made */
+    SITE_SIGACTION = 1 << 14,       /* a signal handler is about to be set */
+    SITE_CALIBRATION = 1 << 15,     /* in fnbpf itself */
+};
+
+#define SITE_IS_HOOK (SITE_LOADER | SITE_FORK | SITE_SIGACTION)
+
+/* What a site does once the trace is sampled. */
+enum site_role {
+    ROLE_ROOT = 1 << 0,   /* times the root */
+    ROLE_LOCK = 1 << 1,   /* times a mutex operation */
+    ROLE_STEADY = 1 << 2, /* reports every hit with its stack */
+    ROLE_WINDOW = 1 << 3, /* counts the hits of the root calls that began in the window */
 };
 
 struct site {
     u64 address;
     stretch_t stretch[2]; /* here and below, [1] is for a branch that is taken */
     u64 hits[2];
-    s64 ns_after;        /* with SITE_CLOSES: the time from its hits to the next ones */
-    u32 enters;          /* the function whose entry this site announces */
-    u16 module;          /* which file the site is in */
-    u16 return_distance; /* with SITE_AFTER_ROOT: how far before it the return address is */
-    s32 frame_offset;    /* the return address is at frame_register + frame_offset */
-    u8 frame_register;
-    u8 condition;
+    s64 ns_after; /* with SITE_CLOSES: the time from its hits to the next ones */
+    u32 window_hits;
+    u32 enters;       /* the function whose entry this site announces */
+    s32 frame_offset; /* the return address is at frame_register + frame_offset */
+    u16 module;       /* which file the site is in */
     u16 flags;
+    u8 frame_register;
+    u8 return_distance; /* with SITE_AFTER_ROOT: how far before it the return address is */
+    u8 condition;
+    u8 role;
 };
 
 SHARED_INLINE u64 site_hits(const struct site *site)
@@ -95,7 +111,8 @@ enum point_kind {
     POINT_CALL,
     POINT_JUMP, /* a tail call, or an indirect jump that may be one */
     POINT_RETURN,
-    POINT_ESCAPE, /* the last jump of longjmp or of the unwinder */
+    POINT_ESCAPE, /* where longjmp or the unwinder sets the stack pointer */
+    POINT_SWITCH, /* where any other code does, as a rule to run another coroutine */
     POINT_LOOP,   /* a jump to the function's own entry, which is no new call */
 };
 
@@ -103,6 +120,7 @@ enum point_flag {
     POINT_SLOW_AFTER = 1 << 0,
     POINT_IN_RUNTIME = 1 << 1,
     POINT_THEN_RETURNS = 1 << 2, /* the continuation ends in a return */
+    POINT_THEN_POPS = 1 << 3,    /* an escape that takes its destination off the new stack */
 };
 
 struct point {
@@ -122,6 +140,7 @@ enum need {
     NEED_ESCAPES = 1 << 3,
     NEED_RESULT = 1 << 4,     /* the return value, with NEED_EXIT */
     NEED_STANDALONE = 1 << 5, /* its callers cannot run its entry stretch */
+    NEED_OWN_EXIT = 1 << 6,   /* with NEED_EXIT: without help from its callees' sites */
 };
 
 enum function_flag {
@@ -130,6 +149,7 @@ enum function_flag {
     FUNCTION_RUNTIME = 1 << 2,
     FUNCTION_CALLS_BACK = 1 << 3,
     FUNCTION_SLOW_START = 1 << 4,
+    FUNCTION_HANDLER = 1 << 5, /* of a signal */
 };
 
 enum lock_operation {
@@ -155,6 +175,8 @@ struct process_key {
     u64 process;
 };
 
+/* Set in the key of a target that is a signal handler. */
+#define TARGET_AS_HANDLER (1UL << 63)
 /* Set in a target's value if the address is a label inside the function, not its entry. */
 #define TARGET_IS_LABEL (1U << 31)
 

@@ -2,9 +2,10 @@
 
 import sys
 
-from . import calls, startup
+from . import calls, overhead, startup
 
-PARTS = {"calls": calls.main, "interfaces": calls.interfaces, "startup": startup.main}
+PARTS = {"calls": calls.main, "interfaces": calls.interfaces, "startup": startup.main,
+         "overhead": overhead.main, "accuracy": overhead.accuracy}
 
 for part in sys.argv[1:] or PARTS:
     PARTS[part]()

@@ -10,19 +10,8 @@
 #include "user/target/launch.h"
 #include "user/trace/links.h"
 
-#include <bpf/bpf.h>
 #include <err.h>
 #include <string.h>
-
-static int load_empty_program(void)
-{
-    const struct bpf_insn return_zero[] = {{.code = BPF_ALU64 | BPF_MOV | BPF_K},
-                                           {.code = BPF_JMP | BPF_EXIT}};
-    LIBBPF_OPTS(bpf_prog_load_opts, options, .expected_attach_type = ATTACH_UPROBE_MULTI);
-
-    return bpf_prog_load(BPF_PROG_TYPE_KPROBE, "empty", "GPL", return_zero, COUNT_OF(return_zero),
-                         &options);
-}
 
 /* Takes the run of arguments that name the same file as the first. Returns how many that is. */
 static int probe_file(char **arguments, struct link_request request)

@@ -23,7 +23,7 @@ def first_event(*target):
 
 
 def interrupt_to_exit(pid, sites):
-    with attached(pid, "-f root") as tracer:
+    with attached(pid, "-f root --budget=off") as tracer:
         began = time.monotonic()
         tracer.send_signal(signal.SIGINT)
         sites.append(report_of(tracer)["probes"]["sites"])

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -27,6 +28,11 @@ static inline __attribute__((always_inline)) void spin(long rounds)
 {
     for (long i = 0; i < rounds; i++)
         sink = sink * 3 + 1;
+}
+
+static inline int ascending(const void *a, const void *b)
+{
+    return *(const long *)a < *(const long *)b ? -1 : 1;
 }
 
 /* Lets a test attach before the work begins. */

@@ -44,11 +44,6 @@ KEEP void uneven(int i)
     usleep(i % 25 == 24 ? 20000 : 1000);
 }
 
-static int ascending(const void *a, const void *b)
-{
-    return *(const long *)a < *(const long *)b ? -1 : 1;
-}
-
 int main(void)
 {
     long began = clock_ns(CLOCK_MONOTONIC), latencies[50];

@@ -1,6 +1,7 @@
 """A Redis server of the test's own, on a Unix socket."""
 
 import contextlib
+import re
 import socket
 import subprocess
 import tempfile
@@ -17,12 +18,16 @@ class Redis:
         while self.connection.connect_ex(str(path)):
             assert Path(f"/proc/{pid}/exe").exists(), "Redis has exited"
             time.sleep(0.02)
-        self.replies = self.connection.makefile()
+        self.replies = self.connection.makefile(newline="")
 
     def ask(self, command):
         """For commands whose reply is one line."""
         self.connection.sendall(f"{command}\r\n".encode())
         return self.replies.readline().strip()
+
+    def commands_processed(self):
+        text = self.replies.read(int(self.ask("INFO stats")[1:]) + 2)
+        return int(re.search(r"total_commands_processed:(\d+)", text).group(1))
 
 
 @contextlib.contextmanager

@@ -127,6 +127,19 @@ def assert_balanced(events):
     assert not any(stacks.values())
 
 
+def variable_reader(pid, name):
+    """A function that returns a program's global `long`, without disturbing the program."""
+    symbols = run("nm", f"/proc/{pid}/exe").stdout.splitlines()
+    offset = next(int(line.split()[0], 16) for line in symbols if line.endswith(f" B {name}"))
+    address = int(Path(f"/proc/{pid}/maps").read_text().split("-")[0], 16) + offset
+
+    def read():
+        with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+            memory.seek(address)
+            return int.from_bytes(memory.read(8), "little")
+    return read
+
+
 def code_of(pid):
     """The bytes of every executable mapping that comes from a file."""
     code = {}

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <time.h>
 
+volatile long calls; /* for a benchmark to read from outside */
+
 static void set_up(int size);
 __attribute__((noipa)) long root(int round);
 
@@ -24,7 +26,7 @@ int main(int argc, char **argv)
 
     set_up(argc > 2 ? atoi(argv[2]) : 100);
     began = seconds();
-    for (int round = 0; round < rounds; round++)
+    for (int round = 0; round < rounds; calls = ++round)
         checksum += root(round);
     printf("checksum %ld\n", checksum);
     fprintf(stderr, "seconds %.6f\n", seconds() - began);

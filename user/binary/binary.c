@@ -27,6 +27,7 @@ static bool check_header(struct binary *binary, const char *path, struct error *
         return fail(error, "%s is not x86-64 code, the only kind that fnbpf traces", path);
     if (header.e_type != ET_EXEC && header.e_type != ET_DYN)
         return fail(error, "%s is not linked yet; name a program or a shared library", path);
+    binary->word = sizeof(u64);
     binary->position_independent = header.e_type == ET_DYN;
     return true;
 }

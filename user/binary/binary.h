@@ -21,6 +21,7 @@ struct binary {
     struct segment *segments;
     const char *soname; /* or NULL */
     u64 thread_local_size;
+    u8 word; /* bytes in a pointer */
     bool position_independent;
     bool is_static; /* has its C library built in */
 

@@ -2,6 +2,7 @@
 
 #include "user/base/containers.h"
 #include "user/base/memory.h"
+#include "user/binary/relocations.h"
 
 #include <dwarf.h>
 #include <string.h>
@@ -160,27 +161,45 @@ bool binary_region(struct binary *binary, u64 address, struct region *region)
     return region->end > address;
 }
 
-bool binary_frame_rule(struct binary *binary, u64 address, struct frame_rule *rule)
+struct unwind_step binary_unwind_step(struct binary *binary, u64 address)
 {
+    int sp = binary->word == sizeof(u64) ? 7 : 4, bp = binary->word == sizeof(u64) ? 6 : 5;
+    struct unwind_step step = {.kind = STEP_UNDESCRIBED};
     AUTO_FREE Dwarf_Frame *frame = NULL;
-    Dwarf_Op *ops;
+    Dwarf_Op scratch[3], *ops;
+    bool is_signal;
     size_t count;
+    int return_column;
 
+    if (binary_in_plt(binary, address))
+        return (struct unwind_step){STEP_FROM_SP, binary->word, 0};
     /* Ask our own table first: libdw would scan the whole section for what is not there. */
     if (!description_of(binary, address) ||
-        dwarf_cfi_addrframe(unwind_table(binary)->cfi, address, &frame) ||
-        dwarf_frame_cfa(frame, &ops, &count) || count != 1 || ops->atom != DW_OP_bregx)
-        return false;
-    *rule = (struct frame_rule){(int)ops->number, (s64)ops->number2};
-    return true;
+        dwarf_cfi_addrframe(unwind_table(binary)->cfi, address, &frame))
+        return step;
+    return_column = dwarf_frame_info(frame, NULL, NULL, &is_signal);
+    if (is_signal)
+        return (struct unwind_step){.kind = STEP_SIGNAL};
+    if (dwarf_frame_cfa(frame, &ops, &count) || count != 1 || ops->atom != DW_OP_bregx ||
+        ((int)ops->number != sp && (int)ops->number != bp))
+        return step;
+    step = (struct unwind_step){(int)ops->number == sp ? STEP_FROM_SP : STEP_FROM_BP,
+                                (s64)ops->number2, 0};
+    /* The outermost frame says that it has no return address. */
+    if (dwarf_frame_register(frame, return_column, scratch, &ops, &count) ||
+        (!count && ops == scratch))
+        step.kind = STEP_NONE;
+    if (!dwarf_frame_register(frame, bp, scratch, &ops, &count) && count == 2 &&
+        ops[0].atom == DW_OP_call_frame_cfa && ops[1].atom == DW_OP_plus_uconst)
+        step.saved_bp = (s64)ops[1].number;
+    return step;
 }
 
 bool binary_has_frame_at(struct binary *binary, u64 address)
 {
-    struct frame_rule rule;
+    struct unwind_step step = binary_unwind_step(binary, address);
 
-    return binary_frame_rule(binary, address, &rule) &&
-           (rule.dwarf_register != DWARF_RSP || rule.offset != sizeof(u64));
+    return step.kind == STEP_FROM_BP || (step.kind == STEP_FROM_SP && step.offset != binary->word);
 }
 
 void binary_landing_pads(struct binary *binary, u64 start, u64 **pads)

@@ -13,21 +13,25 @@ struct region {
 /* False if `address` is not code. */
 bool binary_region(struct binary *binary, u64 address, struct region *region);
 
-enum {
-    DWARF_RBP = 6,
-    DWARF_RSP = 7
-};
-
-/* The canonical frame address is dwarf_register + offset. */
-struct frame_rule {
-    int dwarf_register;
-    s64 offset;
-};
-
-/* False if there is no rule, or none of that simple form. */
-bool binary_frame_rule(struct binary *binary, u64 address, struct frame_rule *rule);
 /* Whether more than the return address is known to be on the stack there. */
 bool binary_has_frame_at(struct binary *binary, u64 address);
+
+enum step_kind {
+    STEP_NONE,
+    STEP_FROM_SP,
+    STEP_FROM_BP,
+    STEP_SIGNAL,
+    STEP_UNDESCRIBED
+};
+
+/* How to get from a frame to its caller's. */
+struct unwind_step {
+    enum step_kind kind;
+    s64 offset;   /* from that register to the canonical frame address */
+    s64 saved_bp; /* from there to the caller's frame pointer; 0 if that is still in place */
+};
+
+struct unwind_step binary_unwind_step(struct binary *binary, u64 address);
 
 /* Appends the addresses at which the unwinder may resume the region that starts at `start`. */
 void binary_landing_pads(struct binary *binary, u64 start, u64 **pads);

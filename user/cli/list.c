@@ -43,6 +43,7 @@ static struct image *images_of_process(struct file_cache *files, pid_t id, struc
 
     if (!process_find(id, &pid, error))
         return NULL;
+    pid = process_live_thread(pid);
     mappings = mappings_read(pid);
     images = images_of(files, pid, mappings);
     mappings_free(mappings);

@@ -10,12 +10,15 @@
 #include <stdarg.h>
 #include <string.h>
 
+#define DEFAULT_BUDGET 0.05
+
 enum {
     OPTION_INTO = 256,
     OPTION_READS,
     OPTION_EVENTS,
     OPTION_FORMAT,
-    OPTION_ALL
+    OPTION_ALL,
+    OPTION_BUDGET
 };
 
 static const struct argp_option option_table[] = {
@@ -30,6 +33,10 @@ static const struct argp_option option_table[] = {
     {"into", OPTION_INTO, "LIB", 0, "Follow calls into a C or C++ runtime library, such as libc",
      1},
     {"reads", OPTION_READS, "SOURCE", 0, "Where memory reads come from: auto, timer or off", 1},
+    {"budget", OPTION_BUDGET, "SHARE", 0,
+     "The most of any thread's time that tracing may take, such as 5%, or off. Default: 5% when "
+     "attached, off for a command",
+     1},
     {.doc = "When to stop (otherwise at Ctrl-C or the target's exit):", .group = 2},
     {"duration", 'd', "TIME", 0, "After this long, such as 10s or 500ms; a bare number is seconds",
      2},
@@ -142,6 +149,8 @@ static void check_trace(struct options *options)
         bad_usage("trace what? Give -p PID, or a command after --; `fnbpf --help` has examples");
     if (!options->trace.roots)
         bad_usage("trace which function? Give -f FUNC; `fnbpf list` shows what there is");
+    if (!options->has_budget && options->trace.pid)
+        options->trace.budget = DEFAULT_BUDGET;
     if (options->format || !extension)
         return;
     options->format = format_named(extension + 1);
@@ -181,6 +190,11 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
         break;
     case OPTION_READS:
         parse_reads(options, value);
+        break;
+    case OPTION_BUDGET:
+        options->has_budget = true;
+        if (!parse_budget(value, &trace->budget))
+            bad_usage("--budget takes a percentage from 0.1%% to 100%%, or off; not '%s'", value);
         break;
     case OPTION_EVENTS:
         options->events = true;

@@ -22,7 +22,7 @@ struct options {
     struct trace_options trace;
     enum format format;
     const char *output;
-    bool events, every_row;
+    bool has_budget, events, every_row;
     const char *list_file, *list_pattern;
 };
 

@@ -58,7 +58,9 @@ static void on_progress(void *context, const struct trace_progress *progress)
     AUTO_FREE char *status =
         xasprintf("%.1f s   %s calls   %s probes%s", (double)progress->elapsed_ns / 1e9,
                   text_count(progress->root_calls).text, text_count(progress->sites).text,
-                  progress->lost_events ? "   losing events" : "");
+                  progress->lost_events  ? "   losing events"
+                  : progress->is_sampled ? "   sampling to stay in budget"
+                                         : "");
 
     if (run->shows_status)
         draw_status(run, status);

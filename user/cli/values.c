@@ -76,3 +76,17 @@ bool parse_count(const char *text, u64 *count)
     text += scale > 1;
     return !text[strspn(text, " \t\n")] && !__builtin_mul_overflow(*count, scale, count);
 }
+
+bool parse_budget(const char *text, double *share)
+{
+    char *end;
+    double percent = strtod(text, &end);
+    bool has_sign;
+
+    *share = percent / 100;
+    if (!strcasecmp(text, "off") || !strcasecmp(text, "none"))
+        return true;
+    end += strspn(end, " ");
+    has_sign = *end == '%';
+    return !end[has_sign] && percent >= (has_sign ? 0.1 : 1) && percent <= 100;
+}

@@ -7,3 +7,5 @@
 bool parse_duration(const char *text, u64 *ns);
 /* 1000, 1,000, 1_000, 10k, 2M */
 bool parse_count(const char *text, u64 *count);
+/* 5%, 0.5 %, 5, off. A fraction without % could mean either, so it is refused. */
+bool parse_budget(const char *text, double *share);

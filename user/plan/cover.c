@@ -46,7 +46,8 @@ u32 place_site(struct function *function, s32 index)
         .condition = node->instruction.condition,
         .flags = plan->tables.sites[node->site].flags | (place.known ? 0 : SITE_ROUGH_FRAME) |
                  (node->instruction.kind == INSTRUCTION_BRANCH ? SITE_BRANCH : 0) |
-                 (function_is_runtime(function) ? SITE_IN_RUNTIME : 0),
+                 (function_is_runtime(function) ? SITE_IN_RUNTIME : 0) |
+                 (module->binary->word < sizeof(u64) ? SITE_32_BIT : 0),
     };
     plan->sites[node->site].function = function;
     hmput(module->site_at, node->instruction.address, node->site);
@@ -58,10 +59,10 @@ u32 point_wants(const struct function *function, const struct node *node)
 {
     const struct point *point = &function_plan(function)->tables.points[node->point];
 
-    if (node->instruction.kind == INSTRUCTION_RETURN && point->kind != POINT_ESCAPE)
+    if (node->instruction.kind == INSTRUCTION_RETURN)
         return function->needs & NEED_RESULT ? REGISTER_BIT(R_AX) : 0;
     return REGISTER_BIT(R_SP) |
-           (point->callee || point->kind == POINT_ESCAPE ? 0 : REGISTER_BIT(R_TARGET));
+           (point->callee || point->kind > POINT_JUMP ? 0 : REGISTER_BIT(R_TARGET));
 }
 
 static bool recipe_works(const struct function *function, s32 first, s32 point)
@@ -125,6 +126,8 @@ static bool can_continue_after(const struct covering *covering, const struct nod
 {
     struct function *function = covering->function, *callee;
 
+    if (function->needs & NEED_OWN_EXIT && !node_is_call(&function->flow->nodes[covering->point]))
+        return false;
     if (function_is_runtime(function) ||
         hmget(function->module->unchained_calls, call->instruction.address))
         return false;
@@ -138,8 +141,10 @@ static bool can_start_at_branch(const struct covering *covering, const struct no
     const struct node *point = &covering->function->flow->nodes[covering->point];
 
     /* A call may well be made in every round of a loop. If it is not, plan_tune() will see. */
-    return node_is_cheap(branch) && (branch->site || !(branch->flags & NODE_IN_LOOP) ||
-                                     node_is_call(point) || !node_can_be_probed(reached));
+    return node_is_cheap(branch) &&
+           (branch->site || !(branch->flags & NODE_IN_LOOP) ||
+            (node_is_call(point) && !function_plan(covering->function)->settings.is_governed) ||
+            !node_can_be_probed(reached));
 }
 
 /* Whether each way into the node has an origin, leaving aside a straight instruction before it. */
@@ -204,8 +209,10 @@ static bool cover_from_origins(const struct covering *covering)
         const struct node *node = &nodes[index];
 
         if (node_is_cheap(node)) {
-            if (!covering->lookahead && (node->instruction.kind == INSTRUCTION_BRANCH ||
-                                         !rides_along(function, index, covering->point)))
+            if (!covering->lookahead &&
+                (node->instruction.kind == INSTRUCTION_BRANCH ||
+                 (node->point && function_plan(function)->settings.is_governed) ||
+                 !rides_along(function, index, covering->point)))
                 place_site(function, index);
             return true;
         }
@@ -324,7 +331,7 @@ static bool changes_arguments(const struct flow *flow, s32 index)
     return recipe_writes(ops, REGISTER_BIT(R_DI) | REGISTER_BIT(R_SI));
 }
 
-s32 entry_node(struct function *function)
+s32 entry_node(struct function *function, bool reads_arguments)
 {
     const struct flow *flow = function_flow(function);
     s32 index = flow->entry, steppable = NO_NODE;
@@ -340,7 +347,7 @@ s32 entry_node(struct function *function)
             steppable = index;
         if ((steppable != NO_NODE &&
              (!node_is_straight(node) || length > MAX_STRETCH_INSTRUCTIONS ||
-              (function->lock_operation && changes_arguments(flow, index)))) ||
+              (reads_arguments && changes_arguments(flow, index)))) ||
             node->instruction.kind != INSTRUCTION_PLAIN)
             break;
         index = node->next;

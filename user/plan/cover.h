@@ -11,7 +11,7 @@ void cover_point(struct function *function, s32 node);
 /* As above, without a recipe from further up. */
 void cover_point_directly(struct function *function, s32 node);
 /* The node that can announce the function's entry, or NO_NODE. */
-s32 entry_node(struct function *function);
+s32 entry_node(struct function *function, bool reads_arguments);
 /* Whether all the function's returns can be announced without single-stepping. */
 bool has_cheap_exit(struct function *function);
 /* Whether one cheap hit a call announces its return, with no help from other functions. */

@@ -107,8 +107,10 @@ static struct tracked track_past(const struct flow *flow, struct tracked state)
     flow_translate(flow, state.vertex, state.vertex, &ops);
     each (op, ops)
         recipe_step_without_memory(&machine, op);
-    /* A constant in the frame pointer says nothing of the frame. */
+    /* Only a sum keeps its distance from the return address; aligning or a constant does not. */
     each (op, ops) {
+        if (op->code != OP_STORE && op->dst == R_SP && op->code != OP_ADD && op->code != OP_SUB)
+            machine.now.known &= ~REGISTER_BIT(R_SP);
         if (op->code != OP_STORE && op->dst == R_BP && op->a != R_SP)
             machine.now.known &= ~REGISTER_BIT(R_BP);
     }
@@ -153,12 +155,12 @@ static void track_frames(struct flow *flow)
 
 struct frame_place flow_frame_place(struct flow *flow, s32 node)
 {
-    struct frame_rule rule;
+    struct unwind_step step =
+        binary_unwind_step(flow->binary, flow->nodes[node].instruction.address);
 
-    if (binary_frame_rule(flow->binary, flow->nodes[node].instruction.address, &rule) &&
-        (rule.dwarf_register == DWARF_RSP || rule.dwarf_register == DWARF_RBP))
-        return (struct frame_place){(s32)(rule.offset - sizeof(u64)),
-                                    rule.dwarf_register == DWARF_RSP ? R_SP : R_BP, true};
+    if (step.kind == STEP_FROM_SP || step.kind == STEP_FROM_BP)
+        return (struct frame_place){(s32)(step.offset - flow->binary->word),
+                                    step.kind == STEP_FROM_SP ? R_SP : R_BP, true};
     if (!flow->tracked_frames)
         track_frames(flow);
     return flow->tracked_frames[node];

@@ -60,6 +60,7 @@ void function_destroy(struct function *function)
         return;
     flow_destroy(function->flow);
     arrfree(function->labels);
+    arrfree(function->tail_calls);
     arrfree(function->candidates);
     free(function->name);
     free(function);
@@ -241,6 +242,12 @@ struct flow *function_flow(struct function *function)
 {
     if (!function->flow) {
         function->flow = flow_create(function->module->binary, function->address, function->labels);
+        for (ptrdiff_t i = 1; i < arrlen(function->flow->parts); i++) {
+            const struct region *part = &function->flow->parts[i];
+
+            if (!part->symbol || symbol_is_cold_part(part->symbol))
+                hmput(function->module->owner_of_part, part->start, function->id);
+        }
         flow_mark_loops(function->flow,
                         function_is_runtime(function) ? INDIRECT_CALLS_TRACED : ALL_CALLS_TRACED);
     }
@@ -259,4 +266,42 @@ void function_add_label(struct function *function, u64 label)
         node->site = hmget(module->site_at, node->instruction.address);
         node->point = hmget(module->point_at, node->instruction.address);
     }
+}
+
+struct function *function_containing(struct location code)
+{
+    struct region region;
+    u32 owner;
+
+    if (!code.module || !binary_region(code.module->binary, code.address, &region) ||
+        (region.is_guess && !region.symbol) || binary_in_plt(code.module->binary, code.address))
+        return NULL;
+    owner = hmget(code.module->owner_of_part, region.start);
+    return owner ? code.module->program->plan->functions[owner]
+                 : function_at((struct location){code.module, region.start}, NULL, NULL);
+}
+
+static const struct node *call_holding(const struct flow *flow, u64 address)
+{
+    ptrdiff_t index = flow ? arrfloor(flow->nodes, address) : -1;
+    const struct node *node = index < 0 ? NULL : &flow->nodes[index];
+
+    return node && node_is_call(node) &&
+                   address - node->instruction.address < node->instruction.length
+               ? node
+               : NULL;
+}
+
+u32 function_call_ending_at(const struct function *function, u64 address)
+{
+    const struct node *call = call_holding(function->flow, address);
+
+    return call ? call->point : 0;
+}
+
+struct function *function_called_at(struct function *caller, u64 address)
+{
+    const struct node *call = call_holding(function_flow(caller), address);
+
+    return call ? callee_of(caller, call).function : NULL;
 }

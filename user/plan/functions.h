@@ -24,6 +24,12 @@ struct function *function_outside_files(struct plan *plan, const char *name);
 struct function *function_in_slot(struct module *module, const struct relocation *slot);
 void function_destroy(struct function *function);
 
+/* NULL where nothing says where a function begins. */
+struct function *function_containing(struct location code);
+/* Both are for the call instruction that holds `address`; 0 or NULL if there is no such thing. */
+u32 function_call_ending_at(const struct function *function, u64 address);
+struct function *function_called_at(struct function *caller, u64 address);
+
 struct flow *function_flow(struct function *function);
 /* Walks the function again, now that it is known to jump to `label`. */
 void function_add_label(struct function *function, u64 label);

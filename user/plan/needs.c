@@ -2,9 +2,10 @@
 
 #include "user/base/containers.h"
 #include "user/base/memory.h"
+#include "user/base/text.h"
 #include "user/plan/cover.h"
 #include "user/plan/flow_analysis.h"
-#include "user/plan/recipes.h"
+#include "user/plan/runtime.h"
 
 #include <stdarg.h>
 #include <string.h>
@@ -15,7 +16,7 @@
  */
 #define SITES_AHEAD_IF_WAITING 1000
 #define SITES_AHEAD_AT_A_TIME 20000
-#define MAX_ESCAPE_DEPTH 2
+#define SITES_AHEAD_IF_GOVERNED 500 /* after the first plan, which goes in bit by bit */
 
 void plan_note(struct plan *plan, const char *format, ...)
 {
@@ -51,10 +52,11 @@ void require(struct function *function, u8 needs, u32 depth)
         needs |= NEED_EXIT | NEED_RESULT;
     if (function->flags & FUNCTION_LEAF)
         needs &= ~NEED_CALLS;
+    if (needs)
+        function->depth = MIN(function->depth, depth);
     if (!function->module || !(needs & ~function->needs))
         return;
     function->needs |= needs;
-    function->depth = MIN(function->depth, depth);
     mark_changed(function);
 }
 
@@ -79,12 +81,17 @@ static void add_point(struct function *function, s32 index, enum point_kind kind
     node->point = arrlen(plan->points);
     arrput(plan->points, ((struct point_origin){{module, address}, callee.name}));
     hmput(module->point_at, address, node->point);
+    if (kind == POINT_JUMP)
+        arrput(function->tail_calls, node->point);
     plan->tables.points[node->point] = (struct point){
         .return_address = address + node->instruction.length,
         .callee = callee.function ? callee.function->id : 0,
         .function = function->id,
         .kind = kind,
-        .flags = function_is_runtime(function) ? POINT_IN_RUNTIME : 0,
+        .flags =
+            (function_is_runtime(function) ? POINT_IN_RUNTIME : 0) |
+            (kind == POINT_ESCAPE && text_starts_with(function->name, "_Unwind_") ? POINT_THEN_POPS
+                                                                                  : 0),
     };
 }
 
@@ -100,21 +107,21 @@ void require_continuation(struct function *function, s32 call)
         require(callee, NEED_EXIT, function->depth + 1);
 }
 
-static bool switches_stack(const struct flow *flow, s32 last)
+/* A frame with a frame pointer also loads the stack pointer, to free a variable-length array. */
+static bool changes_stacks(struct function *function, s32 index)
 {
-    AUTO_ARRFREE struct recipe_op *ops = NULL;
+    struct flow *flow = function->flow;
 
-    flow_translate_lead_up(flow, last, &ops);
-    return recipe_switches_stack(ops);
+    if (!(flow->nodes[index].instruction.flags & INSTRUCTION_LOADS_STACK_POINTER))
+        return false;
+    return function->needs & NEED_ESCAPES || flow_frame_place(flow, index).reg != R_BP;
 }
 
-static bool is_escape(const struct function *function, s32 index)
+static enum point_kind stack_change_kind(const struct function *function)
 {
-    u8 kind = function->flow->nodes[index].instruction.kind;
-
-    return (kind == INSTRUCTION_INDIRECT_JUMP ||
-            (kind == INSTRUCTION_RETURN && function->needs & NEED_ESCAPES)) &&
-           switches_stack(function->flow, index);
+    return function->needs & NEED_ESCAPES && !text_in_list(function->name, runtime_switches)
+               ? POINT_ESCAPE
+               : POINT_SWITCH;
 }
 
 static bool shows_calls(const struct function *function)
@@ -129,7 +136,7 @@ static void plan_departure(struct function *function, s32 index)
     const struct node *node = &function->flow->nodes[index];
     bool is_tail = !node_is_call(node), passes_exit = is_tail && function->needs & NEED_EXIT;
     bool seeks_escapes = function->needs & NEED_ESCAPES && function->depth < MAX_ESCAPE_DEPTH;
-    u8 needs = passes_exit ? function->needs & (NEED_EXIT | NEED_RESULT) : 0;
+    u8 needs = passes_exit ? function->needs & (NEED_EXIT | NEED_RESULT | NEED_OWN_EXIT) : 0;
     struct function *callee;
     bool hidden, is_speculative;
 
@@ -143,7 +150,9 @@ static void plan_departure(struct function *function, s32 index)
         return;
     if (seeks_escapes && callee->module == function->module)
         needs |= NEED_ESCAPES;
+    /* A handler may never run in the extent, so its callees wait until it does. */
     if (shows_calls(function) &&
+        (hidden || (function->flags & (FUNCTION_HANDLER | FUNCTION_ROOT)) != FUNCTION_HANDLER) &&
         (hidden ? callee->flags & FUNCTION_CALLS_BACK
                 : function->depth + 1 < function_plan(function)->settings.max_depth))
         needs |= NEED_CALLS;
@@ -159,8 +168,8 @@ static void add_points(struct function *function)
     for (s32 index = 0; index < arrlen(flow->nodes); index++) {
         const struct node *node = &flow->nodes[index];
 
-        if (is_escape(function, index))
-            add_point(function, index, POINT_ESCAPE);
+        if (changes_stacks(function, index))
+            add_point(function, index, stack_change_kind(function));
         else if (node_is_call(node) || node->flags & NODE_LEAVES)
             plan_departure(function, index);
         else if (node->instruction.kind == INSTRUCTION_RETURN && function->needs & NEED_EXIT)
@@ -172,7 +181,7 @@ static void add_points(struct function *function)
 
 static void place_entry_site(struct function *function)
 {
-    s32 index = entry_node(function);
+    s32 index = entry_node(function, function->lock_operation);
 
     if (index != NO_NODE)
         place_site(function, index);
@@ -183,6 +192,7 @@ static void place_entry_site(struct function *function)
 
 static void place_sites(struct function *function)
 {
+    const struct plan *plan = function_plan(function);
     struct flow *flow = function_flow(function);
 
     if (flow->entry == NO_NODE)
@@ -191,6 +201,10 @@ static void place_sites(struct function *function)
         (!shows_calls(function) || (function->placed && !(function->placed & NEED_CALLS))))
         flow_mark_loops(flow, shows_calls(function) ? ALL_CALLS_TRACED : NO_CALLS_TRACED);
     add_points(function);
+    each (node, plan->is_sampled ? flow->nodes : NULL) {
+        if (node->point && plan->tables.points[node->point].kind <= POINT_JUMP)
+            cover_point_directly(function, (s32)(node - flow->nodes));
+    }
     if (function->needs & NEED_ENTRY)
         place_entry_site(function);
     /* The cheap ones last: they may ride along with a site that another point needs. */
@@ -211,6 +225,8 @@ static void meet_needs(struct function *function)
         !(function->placed & NEED_ENTRY) &&
         (!function_plan(function)->settings.target_waits || has_ideal_exit(function)))
         function->needs |= NEED_EXIT;
+    if (function->lock_operation && function->needs && function_plan(function)->is_sampled)
+        function->needs |= NEED_ENTRY;
     needs = function->needs;
     each (candidate, function->candidates)
         require(*candidate, needs | NEED_STANDALONE, function->depth);
@@ -222,8 +238,11 @@ static void meet_needs(struct function *function)
 
 bool plan_place(struct plan *plan, struct error *error)
 {
-    u32 limit = plan->settings.target_waits ? SITES_AHEAD_IF_WAITING
-                                            : arrlenu(plan->sites) + SITES_AHEAD_AT_A_TIME;
+    bool is_paced = plan->settings.is_governed && !plan->is_sampled && arrlen(plan->points) > 1;
+    u32 limit =
+        plan->settings.target_waits
+            ? SITES_AHEAD_IF_WAITING
+            : arrlenu(plan->sites) + (is_paced ? SITES_AHEAD_IF_GOVERNED : SITES_AHEAD_AT_A_TIME);
 
     for (ptrdiff_t i = 0; i < arrlen(plan->queue) && !plan->overflow; i++) {
         struct function *function = plan->queue[i];
@@ -239,7 +258,8 @@ bool plan_place(struct plan *plan, struct error *error)
     }
     arrclear(plan->queue);
     each (function, plan->changed) {
-        if ((*function)->flow && shows_calls(*function) && !function_is_runtime(*function))
+        if ((*function)->flow && !plan->is_sampled && shows_calls(*function) &&
+            !function_is_runtime(*function))
             place_closing_sites(*function);
     }
     return plan_fits(plan, error);

@@ -3,6 +3,8 @@
 
 #include "user/plan/functions.h"
 
+#define MAX_ESCAPE_DEPTH 2 /* calls from longjmp to the function that really jumps */
+
 void require(struct function *function, u8 needs, u32 depth);
 /* The call's return must be announced, for the sake of what follows it. */
 void require_continuation(struct function *function, s32 call);

@@ -33,6 +33,7 @@ static void module_destroy(struct module *module)
     hmfree(module->function_in_slot);
     hmfree(module->unchained_calls);
     hmfree(module->needless_closers);
+    hmfree(module->owner_of_part);
     free(module);
 }
 
@@ -114,7 +115,8 @@ u32 plan_add_bare_site(struct plan *plan, u16 flags)
 static void make_root(struct function *function, const char *name)
 {
     const struct plan *plan = function_plan(function);
-    u8 needs = NEED_ENTRY | (plan->settings.max_depth ? NEED_CALLS : 0);
+    u8 needs = NEED_ENTRY | (plan->settings.max_depth ? NEED_CALLS : 0) |
+               (plan->settings.is_governed ? NEED_OWN_EXIT : 0);
 
     if (name) {
         free(function->name);
@@ -150,6 +152,8 @@ void plan_watch_runtime(struct module *module)
     if (!module->is_runtime)
         module->program->streams_are_extended |= runtime_streams_are_extended_by(module->binary);
     each (symbol, binary_functions(module->binary)) {
+        if (has_locks && text_in_list(symbol->name, runtime_switches))
+            require(function_of_symbol(module, symbol), NEED_ESCAPES, MAX_ESCAPE_DEPTH);
         if ((has_locks || text_starts_with(symbol->name, "_Unwind_")) &&
             text_in_list(symbol->name, runtime_escapes))
             require(function_of_symbol(module, symbol), NEED_ESCAPES, 0);
@@ -162,7 +166,7 @@ void plan_watch_runtime(struct module *module)
 void plan_add_hook(struct module *module, u64 address, enum site_flag flag)
 {
     struct function *function = function_at((struct location){module, address}, NULL, NULL);
-    s32 index = entry_node(function);
+    s32 index = entry_node(function, flag == SITE_SIGACTION);
 
     if (index != NO_NODE) {
         u32 site = place_site(function, index);
@@ -215,22 +219,18 @@ void plan_provide(struct plan *plan, u32 id, u8 needs, u32 waiting_point)
         mark_changed(plan->functions[plan->tables.points[waiting_point].function]);
         needs &= ~NEED_EXIT;
     }
-    require(function, needs, 1);
+    if (needs & NEED_EXIT && !waiting_point && plan->settings.is_governed)
+        needs |= NEED_OWN_EXIT;
+    require(function, needs, function->depth == ~0U ? 1 : function->depth);
 }
 
 void plan_root_return(struct plan *plan, u32 root, struct location destination)
 {
-    struct region region;
-    struct function *caller;
-    s32 node = NO_NODE;
+    struct function *caller =
+        function_containing((struct location){destination.module, destination.address - 1});
+    s32 node = caller ? node_only_after_return(caller, destination.address) : NO_NODE;
     u32 site;
 
-    if (destination.module &&
-        binary_region(destination.module->binary, destination.address - 1, &region) &&
-        (region.symbol || !region.is_guess)) {
-        caller = function_at((struct location){destination.module, region.start}, NULL, NULL);
-        node = node_only_after_return(caller, destination.address);
-    }
     site = node == NO_NODE ? 0 : place_site(caller, node);
     if (!site) {
         require(plan->functions[root], NEED_EXIT, 0);
@@ -240,6 +240,17 @@ void plan_root_return(struct plan *plan, u32 root, struct location destination)
         plan->tables.sites[site].address - destination.address;
     plan->tables.sites[site].flags |= SITE_AFTER_ROOT;
     mark_changed(caller);
+}
+
+u32 plan_add_handler(struct plan *plan, struct location handler)
+{
+    struct function *function = handler.module ? function_at(handler, NULL, NULL)
+                                               : function_outside_files(plan, "[unknown]");
+
+    function->flags |= FUNCTION_HANDLER;
+    if (handler.module)
+        require(function, NEED_ENTRY | NEED_CALLS | (has_cheap_exit(function) ? NEED_EXIT : 0), 1);
+    return function->id;
 }
 
 void plan_probe_point(struct plan *plan, u32 point)

@@ -10,6 +10,7 @@
 #include "bpf/shared/recipe.h"
 #include "bpf/shared/tables.h"
 #include "user/binary/pattern.h"
+#include "user/binary/unwind.h"
 
 struct id_by_address {
     u64 key;
@@ -26,9 +27,11 @@ struct function {
     u32 depth;        /* the fewest calls from a root */
     struct flow *flow;
     u64 *labels;
+    u32 *tail_calls; /* points */
     /* For an IFUNC, or a name that several libraries define: one of these runs in its place. */
     struct function **candidates;
     bool is_dispatcher;
+    bool is_running;     /* a stack has shown it in the extent */
     bool is_speculative; /* planned ahead of need */
     bool is_queued, is_changed, has_entry_site;
     u8 cheap_exit, slow_exit; /* remembered answers */
@@ -45,6 +48,7 @@ struct module {
     struct id_by_address *site_at, *point_at, *function_at, *function_in_slot;
     struct id_by_address *unchained_calls; /* their continuations have been given up */
     struct id_by_address *needless_closers;
+    struct id_by_address *owner_of_part; /* by the start of a cold part */
 };
 
 struct program {
@@ -71,7 +75,8 @@ struct site_origin {
 
 struct plan_settings {
     u32 max_depth;
-    bool target_waits;               /* for the probes of a function that it is about to call */
+    bool is_governed;  /* sites may be taken out, so a call must not rely on the site of another */
+    bool target_waits; /* for the probes of a function that it is about to call */
     const struct pattern *leaves;    /* vector */
     char *const *followed_libraries; /* vector */
     /* Where a slot of the global offset table points now; false if it is not bound. */
@@ -98,6 +103,7 @@ struct plan {
     struct program **programs;
     struct function **queue, **changed;
     struct id_by_address *recipes_by_hash;
+    bool is_sampled;
     char **notes;         /* what could not be probed */
     const char *overflow; /* the table that is full, if any */
 };
@@ -122,10 +128,18 @@ u32 plan_target(struct plan *plan, u32 point, struct location target, const char
 void plan_provide(struct plan *plan, u32 function, u8 needs, u32 waiting_point);
 /* A root that does not announce its own exits is about to return to `destination`. */
 void plan_root_return(struct plan *plan, u32 root, struct location destination);
+/* Returns its function. */
+u32 plan_add_handler(struct plan *plan, struct location handler);
 /* Stops relying on a recipe for the point. */
 void plan_probe_point(struct plan *plan, u32 point);
 /* Replaces or drops sites that trap in vain, given what a hit costs. Returns whether it did. */
 bool plan_tune(struct plan *plan, u32 cheap_ns, u32 stepped_ns);
+
+/* From now on every call gets a site of its own, and the mutex functions get entry sites. */
+void plan_for_sampling(struct plan *plan);
+/* ROLE_ROOT and ROLE_LOCK, as they apply. */
+u8 plan_site_roles(const struct plan *plan, u32 site);
+struct unwind_step plan_unwind_step(struct location code);
 
 bool plan_place(struct plan *plan, struct error *error);
 bool plan_publish(struct plan *plan, struct error *error);

@@ -67,12 +67,21 @@ static stretch_t compile(struct function *function, s32 first, s32 last)
     u8 kind = plan->tables.points[node->point].kind;
     u32 brief = 0, full = 0;
 
-    if (first != last || !node_is_cheap(node))
+    if (kind == POINT_SWITCH) {
+        /* BPF wants the stack pointer from before the switch too. */
+        if (first != last)
+            flow_translate(function->flow, first, node->previous, &ops);
+        arrput(ops, ((struct recipe_op){OP_ADD, R_TARGET, R_SP, R_ZERO, sizeof(u64), 0, 0}));
+        flow_translate(function->flow, last, last, &ops);
+    } else if (first != last || !node_is_cheap(node)) {
         flow_translate(function->flow, first, last, &ops);
+    }
     if (kind != POINT_RETURN && kind != POINT_LOOP)
-        brief = append_recipe(ops, point_wants(function, node), &recipes);
+        brief = append_recipe(
+            ops, point_wants(function, node) | (kind == POINT_SWITCH ? REGISTER_BIT(R_TARGET) : 0),
+            &recipes);
     /* The stack pointer at the next stretch follows from the frame. */
-    if (kind != POINT_ESCAPE && kind != POINT_LOOP)
+    if (kind <= POINT_RETURN)
         full =
             append_recipe(ops, (GENERAL_REGISTERS & ~REGISTER_BIT(R_SP)) | WANT_MEMORY, &recipes);
     return stretch_make(
@@ -124,9 +133,12 @@ static void publish_site(struct function *function, s32 index)
         PUBLISH(site->stretch[0], own);
     }
     for (int taken = 0; taken <= 1; taken++) {
-        if (points[stretch_point(site->stretch[taken])].kind == POINT_ESCAPE)
-            flags |= SITE_ESCAPES;
+        u8 kind = points[stretch_point(site->stretch[taken])].kind;
+
+        flags |= kind == POINT_ESCAPE ? SITE_ESCAPES : kind == POINT_SWITCH ? SITE_SWITCHES : 0;
     }
+    if (node->point && points[node->point].kind <= POINT_JUMP)
+        flags |= SITE_STANDS_FOR_CALL;
     each_neighbour (successor, flow->successors, index)
         flags |= is_slow_ahead(flow, *successor) ? SITE_SLOW_AFTER : 0;
     PUBLISH(site->flags, flags);
@@ -188,7 +200,7 @@ static void publish_function(struct plan *plan, struct function *function)
 
 static void publish_entry_site(struct plan *plan, struct function *function)
 {
-    s32 index = entry_node(function);
+    s32 index = entry_node(function, function->lock_operation);
 
     if (index != NO_NODE && function->flow->nodes[index].site)
         PUBLISH(plan->tables.sites[function->flow->nodes[index].site].enters, function->id);

@@ -77,16 +77,6 @@ bool recipe_gives(const struct recipe_op *ops, u32 wanted)
     return !(wanted & ~known);
 }
 
-bool recipe_switches_stack(const struct recipe_op *ops)
-{
-    each (op, ops) {
-        if (!writes_memory(op) && op->dst == R_SP &&
-            (op->code == OP_LOAD || (op->a != R_SP && op->a != R_BP)))
-            return true;
-    }
-    return false;
-}
-
 bool recipe_writes(const struct recipe_op *ops, u32 registers)
 {
     each (op, ops) {

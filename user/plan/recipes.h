@@ -10,8 +10,6 @@
 void recipe_slice(const struct recipe_op *ops, u32 wanted, struct recipe_op **recipe);
 /* Whether the operations give all of `wanted` when they start from a site's registers. */
 bool recipe_gives(const struct recipe_op *ops, u32 wanted);
-/* Whether they load the stack pointer from anywhere but itself or the frame pointer. */
-bool recipe_switches_stack(const struct recipe_op *ops);
 bool recipe_writes(const struct recipe_op *ops, u32 registers);
 /* Runs one operation on the host. Loads see only pending stores. */
 void recipe_step_without_memory(struct machine *machine, const struct recipe_op *op);

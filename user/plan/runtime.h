@@ -5,7 +5,8 @@
 #include "user/binary/symbols.h"
 
 /* Lists of names, separated by spaces. */
-extern const char runtime_escapes[]; /* leave frames without returning from them */
+extern const char runtime_escapes[];  /* leave frames without returning from them */
+extern const char runtime_switches[]; /* between coroutines */
 extern const char runtime_forks[];
 extern const char runtime_loaders[]; /* bring in code that the process does not have yet */
 

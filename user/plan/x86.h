@@ -21,7 +21,8 @@ enum instruction_flag {
     INSTRUCTION_SLOW = 1 << 2,      /* a system call, or repeated: it can take any time */
     INSTRUCTION_PADDING = 1 << 3,
     INSTRUCTION_ADDS_REGISTERS = 1 << 4,
-    INSTRUCTION_RELATIVE = 1 << 5, /* `target` is relative to the instruction pointer */
+    INSTRUCTION_LOADS_STACK_POINTER = 1 << 6, /* from anything but the frame pointer */
+    INSTRUCTION_RELATIVE = 1 << 5,            /* `target` is relative to the instruction pointer */
 };
 
 struct instruction {

@@ -145,6 +145,17 @@ static void find_mentioned_address(const ZydisDecodedInstruction *decoded,
     }
 }
 
+static bool loads_stack_pointer(const ZydisDecodedInstruction *decoded)
+{
+    int reg = decoded->raw.modrm.reg | decoded->raw.rex.R << 3;
+    int other = decoded->raw.modrm.mod == 3 ? decoded->raw.modrm.rm | decoded->raw.rex.B << 3 : -1;
+
+    if (decoded->mnemonic != ZYDIS_MNEMONIC_MOV || decoded->operand_width != decoded->stack_width)
+        return false;
+    return (decoded->opcode == 0x8b && reg == R_SP && other != R_BP) ||
+           (decoded->opcode == 0x89 && other == R_SP && reg != R_BP);
+}
+
 bool x86_decode(struct cursor code, struct instruction *instruction)
 {
     ZydisDecodedInstruction decoded;
@@ -169,6 +180,8 @@ bool x86_decode(struct cursor code, struct instruction *instruction)
         decoded.meta.category == ZYDIS_CATEGORY_INTERRUPT ||
         decoded.mnemonic == ZYDIS_MNEMONIC_CPUID)
         instruction->flags |= INSTRUCTION_SLOW;
+    if (loads_stack_pointer(&decoded))
+        instruction->flags |= INSTRUCTION_LOADS_STACK_POINTER;
     if (decoded.mnemonic == ZYDIS_MNEMONIC_NOP)
         instruction->flags |= INSTRUCTION_PADDING;
     if (decoded.mnemonic == ZYDIS_MNEMONIC_ADD && decoded.raw.modrm.mod == 3 &&

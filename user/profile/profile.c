@@ -4,6 +4,7 @@
 #include "user/base/memory.h"
 #include "user/base/text.h"
 
+#include <math.h>
 #include <stdarg.h>
 #include <string.h>
 
@@ -123,12 +124,22 @@ void profile_finish(struct profile *profile)
 
         node->total_ns = node->self_ns;
         node->total_error_ns += node->self_error_ns;
+        node->self_error_ns += llround(node->sampling_error_ns);
         each (child, node->children) {
             node->total_ns += (*child)->total_ns;
             node->total_error_ns += (*child)->total_error_ns;
+            node->blocked_ns += (*child)->blocked_ns;
+            node->preempted_ns += (*child)->preempted_ns;
+            node->sampling_error_ns = hypot(node->sampling_error_ns, (*child)->sampling_error_ns);
         }
         arrsort(node->children, compare_nodes);
     }
+    each (root, profile->roots)
+        (*root)->latency_error_ns =
+            (*root)->latency_error_ns ?: (*root)->total_error_ns / MAX((*root)->calls, 1);
+    /* Samples only share out a root's time; they do not change it. */
+    each (node, profile->nodes)
+        (*node)->total_error_ns += (*node)->parent ? llround((*node)->sampling_error_ns) : 0;
     arrsort(profile->roots, compare_nodes);
     arrsort(profile->objects, compare_objects);
     arrsort(profile->instructions, compare_instructions);
@@ -140,7 +151,7 @@ u64 profile_call_count(const struct profile *profile)
     u64 calls = 0;
 
     each (node, profile->nodes)
-        calls += (*node)->calls;
+        calls += MAX((*node)->calls, (*node)->total_ns > 0);
     return calls;
 }
 

@@ -5,6 +5,8 @@
 
 #include <stddef.h>
 
+#define UNBOUNDED (~0UL)
+
 /* One calling context: a callee, reached from one line of one context of its caller. */
 struct call_node {
     const char *function, *module, *site;
@@ -15,9 +17,14 @@ struct call_node {
     u64 total_ns, self_ns;
     u64 total_error_ns, self_error_ns; /* how far the probes' cost and late closing may move them */
     u64 reads, read_bytes;
+    u64 blocked_ns, preempted_ns; /* parts of self_ns; of total_ns once finished */
+    double sampling_error_ns;     /* adds up in squares */
     bool estimated;
+    bool counted;   /* if not, `calls` is only what happened to be seen */
     bool recursive; /* its time and callees are in the ancestor of the same function */
     /* For roots, over the outermost calls that were seen to end. */
+    u64 calls_min, calls_max;
+    u64 latency_error_ns;
     u64 timed_calls, p50_ns, p99_ns, max_ns;
 };
 
@@ -49,6 +56,7 @@ struct mutex {
     const char *name; /* NULL without a symbol */
     u64 acquired, contended, released;
     u64 wait_ns, hold_ns;
+    bool estimated;
 };
 
 struct probe_statistics {
@@ -66,7 +74,8 @@ struct profile {
     u64 duration_ns;
     bool complete;
     u64 lost_events;
-    double overhead;
+    double budget, overhead; /* 0: no budget */
+    bool is_sampled;
     struct probe_statistics probes;
     const char *read_source; /* "timer" or "off" */
     u64 read_count;

@@ -23,6 +23,19 @@ static const char *separator(const void *item, const void *first)
     return item == first ? "\n" : ",\n";
 }
 
+static void write_root_figures(struct json *json, const struct call_node *root)
+{
+    fprintf(json->out, "\"calls_min\":%lu,", root->calls_min);
+    if (root->calls_max == UNBOUNDED)
+        fputs("\"calls_max\":null,", json->out);
+    else
+        fprintf(json->out, "\"calls_max\":%lu,", root->calls_max);
+    fprintf(json->out,
+            "\"timed_calls\":%lu,\"p50_ns\":%lu,\"p99_ns\":%lu,\"max_ns\":%lu,\"latency_error_ns\":"
+            "%lu,",
+            root->timed_calls, root->p50_ns, root->p99_ns, root->max_ns, root->latency_error_ns);
+}
+
 static void write_nodes(struct json *json, struct call_node *const *nodes)
 {
     fputc('[', json->out);
@@ -38,9 +51,10 @@ static void write_nodes(struct json *json, struct call_node *const *nodes)
                 node->offset, quoted(json, node->site), node->calls, boolean(node->estimated),
                 boolean(node->recursive), node->unwound, node->total_ns, node->self_ns,
                 node->total_error_ns, node->self_error_ns);
+        fprintf(json->out, "\"counted\":%s,\"blocked_ns\":%lu,\"preempted_ns\":%lu,",
+                boolean(node->counted), node->blocked_ns, node->preempted_ns);
         if (!node->parent)
-            fprintf(json->out, "\"timed_calls\":%lu,\"p50_ns\":%lu,\"p99_ns\":%lu,\"max_ns\":%lu,",
-                    node->timed_calls, node->p50_ns, node->p99_ns, node->max_ns);
+            write_root_figures(json, node);
         fprintf(json->out, "\"reads\":%lu,\"read_bytes\":%lu,\"children\":", node->reads,
                 node->read_bytes);
         write_nodes(json, node->children);
@@ -77,10 +91,10 @@ static void write_locks(struct json *json, const struct profile *profile)
     each (mutex, profile->mutexes)
         fprintf(json->out,
                 "%s{\"pid\":%u,\"address\":\"0x%lx\",\"name\":%s,\"acquired\":%lu,\"released\":%lu,"
-                "\"contended\":%lu,\"wait_ns\":%lu,\"hold_ns\":%lu}",
+                "\"contended\":%lu,\"wait_ns\":%lu,\"hold_ns\":%lu,\"estimated\":%s}",
                 separator(mutex, profile->mutexes), mutex->pid, mutex->address,
                 quoted(json, mutex->name), mutex->acquired, mutex->released, mutex->contended,
-                mutex->wait_ns, mutex->hold_ns);
+                mutex->wait_ns, mutex->hold_ns, boolean(mutex->estimated));
     fputs("]}", json->out);
 }
 
@@ -88,17 +102,20 @@ void report_json(FILE *out, const struct profile *profile)
 {
     const struct probe_statistics *probes = &profile->probes;
     struct json json = {.out = out};
+    char budget[32] = "null";
 
+    if (profile->budget)
+        snprintf(budget, sizeof budget, "%g", profile->budget);
     fprintf(
         out,
         "{\"schema\":1,\"target\":{\"name\":%s,\"pid\":%u,\"launched\":%s},\"duration_ns\":%lu,\n"
-        "\"complete\":%s,\"lost_events\":%lu,\"overhead\":{\"budget\":null,\"measured\":%.4f},\n"
+        "\"complete\":%s,\"lost_events\":%lu,\"overhead\":{\"budget\":%s,\"measured\":%.4f},\n"
         "\"probes\":{\"sites\":%lu,\"hits\":%lu,\"stepped_hits\":%lu,\"hit_ns\":%lu,"
         "\"stepped_hit_ns\":%lu,\"held_ns\":%lu,\"startup_ns\":%lu},\n\"notes\":[",
         quoted(&json, profile->target_name), profile->pid, boolean(profile->launched),
-        profile->duration_ns, boolean(profile->complete), profile->lost_events, profile->overhead,
-        probes->sites, probes->hits, probes->stepped_hits, probes->hit_ns, probes->stepped_hit_ns,
-        probes->held_ns, probes->startup_ns);
+        profile->duration_ns, boolean(profile->complete), profile->lost_events, budget,
+        profile->overhead, probes->sites, probes->hits, probes->stepped_hits, probes->hit_ns,
+        probes->stepped_hit_ns, probes->held_ns, probes->startup_ns);
     each (note, profile->notes)
         fprintf(out, "%s%s", separator(note, profile->notes), quoted(&json, *note));
     fputs("],\n\"roots\":", out);

@@ -22,19 +22,31 @@ static struct short_text latency(u64 ns, u64 error_ns, struct text_marks *marks)
 static void print_root(FILE *out, const struct profile *profile, const struct call_node *root,
                        struct text_layout layout, struct text_marks *marks)
 {
-    u64 error_ns = root->total_error_ns / MAX(root->calls, 1);
+    u64 error_ns = root->latency_error_ns;
+    double total = (double)MAX(root->total_ns, root->blocked_ns + root->preempted_ns);
 
-    fprintf(out, "%s  in %s (%u)   %s   %s call%s   overhead %s\n", root->function,
-            profile->target_name, profile->pid, text_duration(profile->duration_ns).text,
-            text_count(root->calls).text, root->calls == 1 ? "" : "s",
-            text_percent(profile->overhead, 1).text);
+    fprintf(out, "%s  in %s (%u)   %s   %s%s call%s", root->function, profile->target_name,
+            profile->pid, text_duration(profile->duration_ns).text, root->estimated ? "~" : "",
+            text_count(root->calls).text, root->calls == 1 ? "" : "s");
+    if (root->estimated && root->calls_max == UNBOUNDED)
+        fprintf(out, " (at least %s)", text_count(root->calls_min).text);
+    else if (root->estimated)
+        fprintf(out, " (%s to %s)", text_count(root->calls_min).text,
+                text_count(root->calls_max).text);
+    fprintf(out, "   overhead %.1f%%\n", profile->overhead * 100);
     if (root->timed_calls)
-        fprintf(out, "p50 %s   p99 %s   max %s\n", latency(root->p50_ns, error_ns, marks).text,
+        fprintf(out, "p50 %s   p99 %s   max %s%s", latency(root->p50_ns, error_ns, marks).text,
                 latency(root->p99_ns, error_ns, marks).text,
-                latency(root->max_ns, error_ns, marks).text);
+                latency(root->max_ns, error_ns, marks).text,
+                root->estimated ? " (of the calls seen)" : "");
     else if (root->calls)
-        fputs("No call had ended when the trace stopped.\n", out);
-    fputc('\n', out);
+        fputs("No call was seen to end.", out);
+    if (total > 0)
+        fprintf(out, "      running %s  blocked %s  preempted %s",
+                text_percent(total - (double)(root->blocked_ns + root->preempted_ns), total).text,
+                text_percent((double)root->blocked_ns, total).text,
+                text_percent((double)root->preempted_ns, total).text);
+    fputs(root->calls ? "\n\n" : "\n", out);
     if (root->calls) {
         print_tree(out, profile, root, layout, marks);
         fputc('\n', out);
@@ -99,15 +111,19 @@ static void print_locks(FILE *out, const struct profile *profile, struct text_la
             fprintf(out, "0x%lx", mutex->address);
         if (mutex->pid != profile->pid)
             fprintf(out, " in %u", mutex->pid);
-        fprintf(out, "  taken %s×", text_count(mutex->acquired).text);
+        fprintf(out, "  taken %s%s×", mutex->estimated ? "~" : "",
+                text_count(mutex->acquired).text);
         if (mutex->released)
-            fprintf(
-                out, ", held %s",
-                marked_duration(mutex->hold_ns, mutex->released * profile->probes.hit_ns / 4, marks)
-                    .text);
+            fprintf(out, ", held %s",
+                    marked_duration(mutex->hold_ns,
+                                    mutex->estimated ? mutex->hold_ns
+                                                     : mutex->released * profile->probes.hit_ns / 4,
+                                    marks)
+                        .text);
         if (mutex->contended)
-            fprintf(out, ", waited %s in %s wait%s", text_duration(mutex->wait_ns).text,
-                    text_count(mutex->contended).text, mutex->contended == 1 ? "" : "s");
+            fprintf(out, ", waited %s%s in %s wait%s", mutex->estimated ? "~" : "",
+                    text_duration(mutex->wait_ns).text, text_count(mutex->contended).text,
+                    mutex->contended == 1 ? "" : "s");
         fputc('\n', out);
     }
 }
@@ -132,8 +148,11 @@ static void print_footer(FILE *out, const struct profile *profile, const struct 
         fprintf(out, "Note: %s.\n", *note);
     if (marks->estimated_count)
         fputs("~ count: scaled up from the calls that were probed.\n", out);
+    if (marks->unknown_count)
+        fputs("? count: seen in samples, but not counted.\n", out);
     if (marks->rough_time)
-        fputs("~ time: finer than the probes can measure; may be off by more than 10%.\n", out);
+        fputs("~ time: finer than the probes or samples can tell; may be off by more than 10%.\n",
+              out);
     if (marks->recursion)
         fputs("↻ recursion: its time and callees are in the row of the same name above it.\n", out);
     if (marks->hidden_rows)

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #define MAX_ROWS 50
-#define FIGURES_WIDTH 37
+#define FIGURES_WIDTH 38
 #define LONG_NAME 48
 #define MIN_NAME_WIDTH 24
 
@@ -155,15 +155,27 @@ static const char *short_site(const struct call_node *node)
                : node->site;
 }
 
+/* An estimate shows no more digits than it can stand behind. */
+static char *call_count(u64 calls, bool estimated)
+{
+    u64 unit = 1;
+
+    while (estimated && calls / unit >= 1000)
+        unit *= 10;
+    return concat(estimated ? "~" : "", text_count((calls + unit / 2) / unit * unit).text, NULL);
+}
+
 static void print_row(FILE *out, const struct row *row, const struct profile *profile,
                       const struct call_node *root, int label_width, struct text_marks *marks)
 {
     const struct call_node *node = row->node;
     bool has_time = !node || !node->recursive;
-    AUTO_FREE char *calls = concat(row->estimated ? "~" : "", text_count(row->calls).text, NULL);
+    AUTO_FREE char *calls =
+        node && !node->counted ? xstrdup("?") : call_count(row->calls, row->estimated);
 
     marks->estimated_count |= row->estimated;
-    print_padded(out, calls, 11);
+    marks->unknown_count |= node && !node->counted;
+    print_padded(out, calls, 12);
     print_padded(out, has_time ? marked_duration(row->total_ns, row->error_ns, marks).text : "",
                  11);
     print_padded(out,
@@ -179,6 +191,9 @@ static void print_row(FILE *out, const struct row *row, const struct profile *pr
     print_padded(out, row->label, node && *node->site ? -label_width : 0);
     if (node && *node->site)
         fprintf(out, "  %s", short_site(node));
+    if (node && node->parent && node->preempted_ns > node->total_ns / 2 &&
+        node->total_ns > root->total_ns / 100)
+        fputs("  (mostly preempted)", out);
     if (node && node->unwound)
         fprintf(out, "  (%s unwound)", text_count(node->unwound).text);
     fputc('\n', out);
@@ -199,7 +214,7 @@ void print_tree(FILE *out, const struct profile *profile, const struct call_node
     }
     label_width =
         MIN(label_width, MAX(layout.columns - FIGURES_WIDTH - site_width - 2, MIN_NAME_WIDTH));
-    fputs("      calls      total  self  reads  function\n", out);
+    fputs("       calls      total  self  reads  function\n", out);
     each (row, table.rows) {
         print_row(out, row, profile, root, label_width, marks);
         free(row->label);

@@ -4,7 +4,7 @@
 
 /* What the footer has to explain. */
 struct text_marks {
-    bool estimated_count, rough_time, recursion, hidden_rows;
+    bool estimated_count, unknown_count, rough_time, recursion, hidden_rows;
 };
 
 /* Marked with ~ if the error is more than a tenth of it. */

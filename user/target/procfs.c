@@ -124,6 +124,17 @@ pid_t *process_threads(pid_t pid)
     return numbered_entries(path);
 }
 
+pid_t process_live_thread(pid_t pid)
+{
+    AUTO_ARRFREE pid_t *threads = process_is_running(pid) ? NULL : process_threads(pid);
+
+    each (thread, threads) {
+        if (process_is_running(*thread))
+            return *thread;
+    }
+    return pid;
+}
+
 pid_t *process_descendants(pid_t pid)
 {
     AUTO_ARRFREE pid_t *all = numbered_entries("/proc"), *parents = NULL;

@@ -24,6 +24,8 @@ bool process_read(pid_t pid, u64 address, void *buffer, size_t size);
 bool process_find(pid_t id, pid_t *pid, struct error *error);
 /* False for a zombie too. */
 bool process_is_running(pid_t pid);
+/* The main thread, unless that has exited before the others. */
+pid_t process_live_thread(pid_t pid);
 /* Printable; never NULL. */
 char *process_name(pid_t pid);
 /* These two return vectors. */

@@ -27,32 +27,28 @@ static u64 own_file_offset(const struct mapping *mappings, void (*function)(void
     return mapping ? (u64)function - mapping->start + mapping->offset : 0;
 }
 
-bool calibration_attach(struct session *session)
+static bool attach_to_self(struct session *session, void (*function)(void), u32 site)
 {
     AUTO_CLOSE int self = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
     AUTO_ARRFREE u64 *offsets = NULL, *cookies = NULL;
     struct mapping *mappings = mappings_read(getpid());
-    u64 cookie = cookie_make(plan_add_bare_site(session->plan, SITE_CALIBRATION), 0, 0);
     struct error error;
+    int link;
 
-    arrput(offsets, own_file_offset(mappings, fnbpf_cheap_site));
-    arrput(offsets, own_file_offset(mappings, fnbpf_stepped_site));
-    arrput(cookies, cookie);
-    arrput(cookies, cookie);
+    arrput(offsets, own_file_offset(mappings, function));
+    arrput(cookies, cookie_make(site, 0, 0));
     mappings_free(mappings);
     if (!offsets[0]) {
         fail(&error, "/proc is not mounted for this pid namespace; fnbpf needs it");
         return session_fail(session, &error);
     }
-    session->calibration_link = link_create(&(struct link_request){
-        session->kernel.site_program, self, getpid(), offsets, cookies, false});
-    if (session->calibration_link >= 0)
-        return true;
-    if (errno == EINVAL)
-        fail(&error, "this kernel has no uprobe multi links; fnbpf needs Linux 6.6 or later");
-    else
-        fail_errno(&error, "cannot attach a uprobe");
-    return session_fail(session, &error);
+    link = kernel_link(&session->kernel, self, getpid(), offsets, cookies);
+    if (link < 0) {
+        fail_errno(&error, "cannot attach a uprobe; `fnbpf doctor` may say why");
+        return session_fail(session, &error);
+    }
+    arrput(session->calibration_links, link);
+    return true;
 }
 
 /* The mean, less the slowest tenth, which interrupts have hit. */
@@ -74,10 +70,17 @@ static u32 typical_hit_ns(const struct kernel *kernel, void (*site)(void), size_
     return sum / kept;
 }
 
-void calibrate(struct session *session)
+bool calibrate(struct session *session)
 {
     struct kernel *kernel = &session->kernel;
+    u32 site = plan_add_bare_site(session->plan, SITE_CALIBRATION);
 
+    if (!attach_to_self(session, fnbpf_cheap_site, site) ||
+        !attach_to_self(session, fnbpf_stepped_site, site))
+        return false;
     kernel->settings->cheap_hit_ns = typical_hit_ns(kernel, fnbpf_cheap_site, CHEAP_HITS);
     kernel->settings->stepped_hit_ns = typical_hit_ns(kernel, fnbpf_stepped_site, STEPPED_HITS);
+    /* Both are an exception that a virtual machine's host must handle. */
+    kernel->settings->sample_ns = kernel->settings->stepped_hit_ns * 3 / 2;
+    return true;
 }

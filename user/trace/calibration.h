@@ -3,5 +3,4 @@
 
 #include "user/trace/session.h"
 
-bool calibration_attach(struct session *session);
-void calibrate(struct session *session);
+bool calibrate(struct session *session);

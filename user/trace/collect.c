@@ -2,42 +2,73 @@
 
 #include "user/base/containers.h"
 #include "user/base/text.h"
+#include "user/trace/governing.h"
 #include "user/trace/naming.h"
 #include "user/trace/reads.h"
+#include "user/trace/sampled_tree.h"
 
 #include <bpf/bpf.h>
+#include <math.h>
 #include <string.h>
-#include <sys/sysinfo.h>
+
+/* What the windows saw of the locks stands for all root calls in which their sites were out. */
+static double lock_window_scale(struct session *session)
+{
+    const struct governing *governing = &session->governing;
+    const struct gauge *gauge = &governing->governor.gauges[LOCK_GAUGE];
+
+    return governing->lock_window_roots ? fmax(governing->governor.roots - gauge->steady_roots, 0) /
+                                              governing->lock_window_roots
+                                        : 0;
+}
 
 static void collect_mutexes(struct session *session)
 {
+    const struct governing *governing = &session->governing;
     struct process_key key, *previous = NULL;
     struct mutex_record record;
     int map = session->kernel.mutexes;
+    struct {
+        struct process_key key;
+        ptrdiff_t value;
+    } *listed = NULL;
 
     for (; !bpf_map_get_next_key(map, previous, &key); previous = &key) {
-        const struct process *process = session->processes[(u32)key.process];
+        struct process_key identity = {key.subject, (u32)key.process};
+        const struct process *process = session->processes[identity.process];
+        bool in_window = governing->epoch && key.process >> 32 == governing->epoch + WINDOW_EPOCH;
+        double scale = in_window ? lock_window_scale(session) : 1;
+        struct mutex *mutex;
 
-        if (key.process >> 32 != session->epoch || bpf_map_lookup_elem(map, &key, &record))
+        if ((key.process >> 32 != session->epoch && !in_window) ||
+            bpf_map_lookup_elem(map, &key, &record))
             continue;
-        arrput(session->profile->mutexes, ((struct mutex){
-                                              .pid = process->pid,
-                                              .address = key.subject,
-                                              .name = name_variable(session, process, key.subject),
-                                              .acquired = record.acquired,
-                                              .contended = record.contended,
-                                              .released = record.released,
-                                              .wait_ns = record.wait_ns,
-                                              .hold_ns = MAX(record.hold_ns, 0),
-                                          }));
+        if (hmgeti(listed, identity) < 0) {
+            hmput(listed, identity, arrlen(session->profile->mutexes));
+            arrput(session->profile->mutexes,
+                   ((struct mutex){
+                       .pid = process->pid,
+                       .address = key.subject,
+                       .name = name_variable(session, process, key.subject),
+                   }));
+        }
+        mutex = &session->profile->mutexes[hmget(listed, identity)];
+        mutex->acquired += llround((double)record.acquired * scale);
+        mutex->contended += llround((double)record.contended * scale);
+        mutex->released += llround((double)record.released * scale);
+        mutex->wait_ns += llround((double)record.wait_ns * scale);
+        mutex->hold_ns += llround((double)MAX(record.hold_ns, 0) * scale);
+        mutex->estimated = governing->epoch && !governing->governor.gauges[LOCK_GAUGE].is_exact;
     }
+    hmfree(listed);
 }
 
 static void collect_probe_statistics(struct session *session)
 {
     struct probe_statistics *probes = &session->profile->probes;
     const struct kernel *kernel = &session->kernel;
-    double cost_ns, threads = MAX(1, MIN((int)kernel->counters->threads, get_nprocs()));
+    double cost_ns = session->meter.total_ns - session->meter.total_at_start_ns +
+                     (double)kernel->counters->held_ns;
 
     for (u32 id = 1; id < arrlenu(session->plan->sites); id++) {
         const struct site *site = &kernel->tables.sites[id];
@@ -50,10 +81,9 @@ static void collect_probe_statistics(struct session *session)
     probes->stepped_hit_ns = kernel->settings->stepped_hit_ns;
     probes->held_ns = kernel->counters->held_ns;
     probes->startup_ns = session->started_at - session->created_at;
-    cost_ns =
-        (double)(probes->hits - probes->stepped_hits) * (double)(probes->hit_ns + BPF_HIT_NS) +
-        (double)probes->stepped_hits * (double)probes->stepped_hit_ns + (double)probes->held_ns;
-    session->profile->overhead = MIN(1, cost_ns / threads / (double)session->profile->duration_ns);
+    session->profile->overhead = MIN(1, cost_ns / (double)session->profile->duration_ns);
+    session->profile->budget = session->options->budget;
+    session->profile->is_sampled = session->governing.epoch;
 }
 
 /* For those who tune the planner. */
@@ -96,10 +126,28 @@ static void collect_notes(struct session *session)
                "root calls left out of the percentiles because their end was not seen");
     note_count(profile, session->unheld_children,
                "new processes that ran briefly before their probes arrived");
+    note_count(profile, session->sampled->unplaced,
+               "calls left out because their stack could not be walked");
+    if (session->governing.has_too_many_sites)
+        profile_note(profile,
+                     "this kernel has no usable uprobe multi links, so only the sites nearest "
+                     "the root are probed, and timer samples show the rest");
+    else if (profile->is_sampled)
+        profile_note(
+            profile,
+            session->observer->events.write
+                ? "tracing every call would cost more than the budget, so the events show only "
+                  "some root calls and no callees; --budget=off shows all"
+                : "tracing every call would cost more than the budget, so hot calls are "
+                  "estimated; --budget=off counts them all");
     each (node, profile->nodes) {
-        if ((*node)->function == profile_string(profile, GENERATED_CODE))
+        if (!strcmp((*node)->function, GENERATED_CODE))
             profile_note(profile,
                          "calls made by code that was generated at run time are not traced");
+        if (!strcmp((*node)->function, UNLOADED_CODE))
+            profile_note(
+                profile,
+                "some calls went to a library that was unloaded before it could be probed");
     }
     profile->complete = !profile->notes;
     each (node, profile->nodes)

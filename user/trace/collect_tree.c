@@ -4,6 +4,7 @@
 #include "user/base/containers.h"
 #include "user/base/memory.h"
 #include "user/plan/flow.h"
+#include "user/trace/collection.h"
 #include "user/trace/naming.h"
 
 #include <bpf/bpf.h>
@@ -13,46 +14,13 @@
 #define CALIBRATION_ERROR 0.15
 /* A first hit finds nothing of the trap in the caches. */
 #define COLD_TRAP_NS 1000
-/* If samples account for this much of some time, the thread did not sleep in it. */
-#define MOSTLY_RUNNING 0.8
 
-struct node_key {
-    const struct call_node *parent;
-    const char *function, *module, *site;
-    u64 address;
-};
-
-struct bucket {
-    u64 index, count;
-};
-
-/* A node while BPF's contexts are merged into it. */
-struct draft {
-    struct call_node *node;
-    ptrdiff_t parent;
-    double self_ns, unprobed_ns;
-    double error_ns;
-    u64 unprobed_calls;
-    double scale; /* what its children's figures are multiplied by */
-    struct bucket *latencies;
-};
-
-struct collection {
-    struct session *session;
-    struct draft *drafts; /* in the order of profile->nodes */
-    ptrdiff_t *draft_of;  /* by context; -1 if it does not count */
-    struct {
-        struct node_key key;
-        ptrdiff_t value;
-    } * draft_by_key;
-};
-
-static ptrdiff_t find_draft(struct collection *collection, ptrdiff_t parent,
-                            const struct context_details *details)
+ptrdiff_t find_draft(struct collection *collection, ptrdiff_t parent,
+                     const struct context_details *details)
 {
     struct call_node *parent_node = parent < 0 ? NULL : collection->drafts[parent].node;
     struct node_key key = {parent_node, details->function, details->module, details->site,
-                           details->callee->address};
+                           details->callee ? details->callee->address : 0};
     ptrdiff_t known = hmgeti(collection->draft_by_key, key);
     struct call_node *node;
 
@@ -62,7 +30,8 @@ static ptrdiff_t find_draft(struct collection *collection, ptrdiff_t parent,
     node->function = details->function;
     node->module = details->module;
     node->site = details->site;
-    node->offset = details->callee->address;
+    node->offset = key.address;
+    node->counted = true;
     arrput(collection->drafts, ((struct draft){.node = node, .parent = parent}));
     hmput(collection->draft_by_key, key, arrlen(collection->drafts) - 1);
     return arrlen(collection->drafts) - 1;
@@ -103,6 +72,8 @@ static ptrdiff_t merge_context(struct collection *collection, u32 id)
     draft = &collection->drafts[index];
     draft->node->calls += context->calls;
     draft->node->unwound += context->unwound;
+    draft->node->blocked_ns += context->blocked_ns;
+    draft->node->preempted_ns += context->preempted_ns;
     draft->node->reads += details->reads;
     draft->node->read_bytes += details->read_bytes;
     draft->node->recursive |= context->folds_to != id;
@@ -125,11 +96,10 @@ static void settle_dispute(struct collection *collection, u32 id)
     struct draft *draft = &collection->drafts[collection->draft_of[id]];
     double disputed = (double)MAX(context->disputed_ns, 0);
     double samples = context->own_samples + context->rival_samples;
-    double sampled = samples * SAMPLE_PERIOD_NS;
-    double running = sampled >= MOSTLY_RUNNING * disputed ? disputed : sampled;
-    double moved = samples ? running * context->rival_samples / samples : 0;
-    double fewer = MIN(context->own_samples, context->rival_samples);
-    double error = fmin(disputed, SAMPLE_PERIOD_NS * sqrt(fewer + 1));
+    double period_ns = (double)collection->session->sample_period_ns;
+    double moved = samples ? disputed * context->rival_samples / samples : 0;
+    double error =
+        fmin(disputed, period_ns * sqrt(MIN(context->own_samples, context->rival_samples) + 1));
 
     draft->error_ns += error;
     if (rival < 0)
@@ -161,6 +131,7 @@ static void scale_draft(struct collection *collection, struct draft *draft)
     node->unwound = llround((double)node->unwound * scale);
     draft->self_ns *= scale;
     node->self_error_ns = llround(draft->error_ns * scale);
+    node->calls_min = node->calls_max = node->calls;
 }
 
 /*
@@ -189,17 +160,37 @@ static void fit_self_times(struct collection *collection)
 
         shrink[i] = parts[i] > 0 ? total / parts[i] : 0;
         draft->node->self_ns = llround(fmax(draft->self_ns, 0) * shrink[i]);
+        /* What this moved is in doubt too. */
+        if (draft->self_ns > 0)
+            draft->node->self_error_ns =
+                MAX(draft->node->self_error_ns, (u64)llround(draft->self_ns * (1 - shrink[i])));
     }
+}
+
+/* A thread that sleeps may be waiting for another thread, or a child, that is waiting for fnbpf. */
+static void doubt_blocked_times(struct collection *collection)
+{
+    double held_ns = (double)MAX(collection->session->answering_ns,
+                                 collection->session->kernel.counters->held_ns);
+    double blocked_ns = 0;
+
+    each (draft, collection->drafts)
+        blocked_ns += (double)draft->node->blocked_ns;
+    each (draft, blocked_ns ? collection->drafts : NULL)
+        draft->node->self_error_ns +=
+            llround((double)draft->node->blocked_ns * fmin(held_ns / blocked_ns, 1));
 }
 
 static u64 percentile(const struct draft *draft, double fraction)
 {
-    u64 rank = (u64)ceil((double)draft->node->timed_calls * fraction), seen = 0;
+    double all = 0, seen = 0;
 
+    each (bucket, draft->latencies)
+        all += bucket->count;
     each (bucket, draft->latencies) {
         seen += bucket->count;
-        if (seen >= rank)
-            return seen == draft->node->timed_calls && bucket->count == 1
+        if (seen >= all * fraction)
+            return bucket == &arrlast(draft->latencies) && bucket->count <= 1
                        ? draft->node->max_ns
                        : MIN(histogram_value(bucket->index), draft->node->max_ns);
     }
@@ -208,18 +199,17 @@ static u64 percentile(const struct draft *draft, double fraction)
 
 static void collect_latencies(struct collection *collection)
 {
-    int map = collection->session->kernel.latencies;
-    struct latency_key key, *previous = NULL;
-    u64 count;
-
-    for (; !bpf_map_get_next_key(map, previous, &key); previous = &key) {
+    each (entry, collection->latencies) {
+        u32 context = entry->key.context;
         ptrdiff_t index =
-            key.context < arrlen(collection->draft_of) ? collection->draft_of[key.context] : -1;
+            context < arrlen(collection->draft_of) ? collection->draft_of[context] : -1;
 
-        if (index < 0 || bpf_map_lookup_elem(map, &key, &count))
+        if (index < 0)
             continue;
-        arrput(collection->drafts[index].latencies, ((struct bucket){key.bucket, count}));
-        collection->drafts[index].node->timed_calls += count;
+        arrput(collection->drafts[index].latencies,
+               ((struct bucket){entry->key.bucket,
+                                (double)entry->count * collection->latency_weight[context]}));
+        collection->drafts[index].node->timed_calls += entry->count;
     }
     each (draft, collection->drafts) {
         arrsort(draft->latencies, compare_keys);
@@ -227,6 +217,18 @@ static void collect_latencies(struct collection *collection)
         draft->node->p99_ns = percentile(draft, 0.99);
         arrfree(draft->latencies);
     }
+}
+
+static struct latency_count *read_latencies(int map)
+{
+    struct latency_count entry, *all = NULL;
+    struct latency_key *previous = NULL;
+
+    for (; !bpf_map_get_next_key(map, previous, &entry.key); previous = &entry.key) {
+        if (!bpf_map_lookup_elem(map, &entry.key, &entry.count))
+            arrput(all, entry);
+    }
+    return all;
 }
 
 /* A root that was never called still gets its row, unless it is one of many that a glob found. */
@@ -258,7 +260,8 @@ static void add_idle_roots(struct collection *collection)
 
 void collect_tree(struct session *session)
 {
-    struct collection collection = {.session = session};
+    struct collection collection = {.session = session,
+                                    .latencies = read_latencies(session->kernel.latencies)};
     u32 count = kernel_context_count(&session->kernel);
 
     arrput(collection.draft_of, -1);
@@ -271,11 +274,18 @@ void collect_tree(struct session *session)
         if (collection.draft_of[id] >= 0 && kernel_context(&session->kernel, id)->disputed_ns)
             settle_dispute(&collection, id);
     }
-    add_idle_roots(&collection);
     each (draft, collection.drafts)
         scale_draft(&collection, draft);
     fit_self_times(&collection);
+    doubt_blocked_times(&collection);
+    while (arrlenu(collection.latency_weight) < count)
+        arrput(collection.latency_weight, 1);
+    if (session->governing.epoch)
+        collect_sampled_part(&collection);
+    add_idle_roots(&collection);
     collect_latencies(&collection);
+    arrfree(collection.latencies);
+    arrfree(collection.latency_weight);
     arrfree(collection.drafts);
     arrfree(collection.draft_of);
     hmfree(collection.draft_by_key);

@@ -4,6 +4,7 @@
 #include "user/base/containers.h"
 #include "user/trace/naming.h"
 #include "user/trace/reads.h"
+#include "user/trace/sampled_tree.h"
 
 #include <bpf/libbpf.h>
 #include <errno.h>
@@ -44,12 +45,12 @@ static void announce_loss(struct session *session, struct trace_event at, u64 co
     emit(session, &at);
 }
 
-int handle_event(void *context, void *data, size_t size)
+static void write_event(struct session *session, const struct event *raw)
 {
-    static const enum trace_event_kind kinds[] = {TRACE_CALL, TRACE_RETURN, TRACE_UNWIND,
-                                                  TRACE_READ};
-    struct session *session = context;
-    const struct event *raw = data;
+    static const enum trace_event_kind kinds[] = {[EVENT_CALL] = TRACE_CALL,
+                                                  [EVENT_RETURN] = TRACE_RETURN,
+                                                  [EVENT_UNWIND] = TRACE_UNWIND,
+                                                  [EVENT_SAMPLE] = TRACE_READ};
     const struct context_details *details;
     struct trace_event event = {
         .kind = kinds[raw->kind],
@@ -64,22 +65,41 @@ int handle_event(void *context, void *data, size_t size)
         .mutex = raw->mutex,
         .result = raw->result,
     };
-    int status = ++session->events_this_turn < EVENTS_PER_TURN ? 0 : -EAGAIN;
 
-    if (raw->lost_before)
-        announce_loss(session, event, raw->lost_before);
-    if (size == sizeof(struct sample_event) && !record_sample(session, data, &event))
-        return status;
+    if (raw->kind == EVENT_SAMPLE &&
+        !record_sample(session, (const struct sample_event *)raw, &event))
+        return;
     details = context_details(session, event.context);
     if (!session->observer->events.write || details->is_label)
-        return status;
+        return;
     event.function = event.function ?: details->function;
     event.site = details->site;
     if (event.has_mutex)
         event.mutex_name = name_variable(session, session->processes[raw->process], event.mutex);
     announce_context(session, event.context);
     emit(session, &event);
-    return status;
+}
+
+int handle_event(void *context, void *data, size_t size)
+{
+    struct session *session = context;
+    const struct event *raw = data;
+
+    if (raw->kind != EVENT_STACK_PIECE && raw->lost_before)
+        announce_loss(
+            session,
+            (struct trace_event){.time_ns = raw->time_ns, .pid = raw->pid, .tid = raw->tid},
+            raw->lost_before);
+    if (raw->kind == EVENT_STACK_PIECE)
+        sampled_take_piece(session, data);
+    else if (raw->kind == EVENT_WAKE)
+        sampled_take_wake(session, raw);
+    else if (size == sizeof(struct sample_event) &&
+             ((const struct sample_event *)data)->stack_pieces)
+        sampled_take_stack(session, data);
+    else if (raw->kind <= EVENT_SAMPLE)
+        write_event(session, raw);
+    return ++session->events_this_turn < EVENTS_PER_TURN ? 0 : -EAGAIN;
 }
 
 bool consume_events(struct session *session)

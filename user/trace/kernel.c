@@ -10,6 +10,8 @@
 #include <errno.h>
 #include <sys/mman.h>
 
+/* Each takes the kernel a tenth of a second to remove. */
+#define MAX_CLASSIC_SITES 100
 #define EVENT_STREAM_RING_BYTES (1 << 24)
 
 static int print_if_debugging(enum libbpf_print_level level, const char *format, va_list arguments)
@@ -61,7 +63,8 @@ static bool explain_load_failure(struct error *error)
     return fail_errno(error, "the kernel refused fnbpf's BPF programs (FNBPF_DEBUG=1 shows why)");
 }
 
-bool kernel_load(struct kernel *kernel, bool many_events, struct error *error)
+bool kernel_load(struct kernel *kernel, bool many_events, bool use_classic_uprobes,
+                 struct error *error)
 {
     struct tracer_bpf *skeleton;
 
@@ -69,7 +72,10 @@ bool kernel_load(struct kernel *kernel, bool many_events, struct error *error)
     skeleton = kernel->skeleton = tracer_bpf__open();
     if (!skeleton)
         return explain_load_failure(error);
-    bpf_program__set_expected_attach_type(skeleton->progs.on_site, ATTACH_UPROBE_MULTI);
+    kernel->has_multi_links = !use_classic_uprobes && multi_links_work();
+    kernel->max_sites = kernel->has_multi_links ? MAX_SITES : MAX_CLASSIC_SITES;
+    if (kernel->has_multi_links)
+        bpf_program__set_expected_attach_type(skeleton->progs.on_site, ATTACH_UPROBE_MULTI);
     if (many_events)
         bpf_map__set_max_entries(skeleton->maps.events, EVENT_STREAM_RING_BYTES);
     if (tracer_bpf__load(skeleton) || !map_tables(kernel) || tracer_bpf__attach(skeleton))
@@ -84,6 +90,7 @@ bool kernel_load(struct kernel *kernel, bool many_events, struct error *error)
     kernel->mutexes = bpf_map__fd(skeleton->maps.mutexes);
     kernel->asked = bpf_map__fd(skeleton->maps.asked);
     kernel->followed_pids = bpf_map__fd(skeleton->maps.followed_pids);
+    kernel->costs = bpf_map__fd(skeleton->maps.costs);
     kernel->requests = bpf_map__fd(skeleton->maps.requests);
     kernel->events = bpf_map__fd(skeleton->maps.events);
     return true;
@@ -109,6 +116,14 @@ void kernel_unload(struct kernel *kernel)
         unmap_table(*chunk, skeleton->maps.first_contexts);
     arrfree(kernel->context_chunks);
     tracer_bpf__destroy(skeleton);
+}
+
+int kernel_link(const struct kernel *kernel, int file, pid_t pid, const u64 *offsets,
+                const u64 *cookies)
+{
+    struct link_request request = {kernel->site_program, file, pid, offsets, cookies, false};
+
+    return kernel->has_multi_links ? link_create(&request) : classic_link_create(&request);
 }
 
 u32 kernel_context_count(const struct kernel *kernel)

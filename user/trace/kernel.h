@@ -14,11 +14,19 @@ struct kernel {
     volatile struct settings *settings;
     volatile struct counters *counters;
     int site_program, timer_program;
-    int targets, biases, latencies, mutexes, asked, followed_pids, requests, events;
+    int targets, biases, latencies, mutexes, asked, followed_pids, requests, events, costs;
+    bool has_multi_links;
+    u32 max_sites;
 };
 
-bool kernel_load(struct kernel *kernel, bool many_events, struct error *error);
+/* A multi link finds a process by its main thread, so one that has none needs classic uprobes. */
+bool kernel_load(struct kernel *kernel, bool many_events, bool use_classic_uprobes,
+                 struct error *error);
 void kernel_unload(struct kernel *kernel);
+/* Attaches the program for sites. Classic uprobes take one offset at a time. Returns an fd or -1.
+ */
+int kernel_link(const struct kernel *kernel, int file, pid_t pid, const u64 *offsets,
+                const u64 *cookies);
 /* Makes room for twice the contexts that there are. */
 void kernel_grow_contexts(struct kernel *kernel);
 /* One more than the highest id. */

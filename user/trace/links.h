@@ -1,4 +1,4 @@
-/* Uprobe multi links. */
+/* Uprobe multi links, and the classic uprobes of kernels that have none. */
 #pragma once
 
 #include "bpf/shared/types.h"
@@ -16,8 +16,12 @@ struct link_request {
     bool on_return;
 };
 
-/* Returns an fd, or -1. */
+/* Both return an fd, or -1. The classic kind takes one offset. */
 int link_create(const struct link_request *request);
+int classic_link_create(const struct link_request *request);
+bool multi_links_work(void);
+/* One that does nothing, for multi links. */
+int load_empty_program(void);
 
 /* Closing a link waits for the kernel's grace periods. Threads let those waits overlap. */
 struct link_closer {

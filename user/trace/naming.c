@@ -73,32 +73,50 @@ static const char *name_call_site(struct session *session, u32 point)
     return session->point_names[point];
 }
 
+void describe_call(struct session *session, u32 point, const struct function *callee, bool is_root,
+                   struct context_details *details)
+{
+    const char *used_name = session->plan->points[point].callee_name;
+
+    if (details->function)
+        return;
+    details->callee = callee;
+    details->function = used_name
+                            ? name_symbol(session, used_name)
+                            : profile_string(session->profile, callee ? callee->name : "[signal]");
+    details->module = profile_string(session->profile,
+                                     callee && callee->module ? callee->module->binary->name : "");
+    details->site = is_root && callee
+                        ? name_code_position(session, callee->module->binary, callee->address)
+                        : name_call_site(session, point);
+}
+
 static void describe(struct session *session, const struct context *context,
                      struct context_details *details)
 {
     u32 point = context->key.parent ? context->key.point : 0, id = context->key.callee;
-    const char *used_name = session->plan->points[point].callee_name;
-    const struct function *callee;
 
+    if (context->key.callee & CALLEE_IS_SIGNAL) {
+        const char *abbreviation = sigabbrev_np((int)id);
+
+        describe_call(session, 0, NULL, false, details);
+        details->site = abbreviation ? profile_format(session->profile, "SIG%s", abbreviation)
+                                     : profile_format(session->profile, "signal %u", id);
+        return;
+    }
     if (context->key.callee & CALLEE_IS_ADDRESS)
         id = resolve_target(session, session->processes[context->process], point,
                             context->key.callee & ~CALLEE_IS_ADDRESS);
-    callee = details->callee = session->plan->functions[id & ~TARGET_IS_LABEL];
     details->is_label = id & TARGET_IS_LABEL;
-    details->function = used_name ? name_symbol(session, used_name)
-                                  : profile_string(session->profile, callee->name);
-    details->module =
-        profile_string(session->profile, callee->module ? callee->module->binary->name : "");
-    details->site = context->key.parent
-                        ? name_call_site(session, point)
-                        : name_code_position(session, callee->module->binary, callee->address);
+    describe_call(session, point, session->plan->functions[id & ~TARGET_IS_LABEL],
+                  !context->key.parent, details);
 }
 
 struct context_details *context_details(struct session *session, u32 context)
 {
     while (arrlenu(session->contexts) <= context)
         arrput(session->contexts, (struct context_details){0});
-    if (!session->contexts[context].callee)
+    if (!session->contexts[context].function)
         describe(session, kernel_context(&session->kernel, context), &session->contexts[context]);
     return &session->contexts[context];
 }

@@ -7,6 +7,8 @@
 
 #include "user/base/containers.h"
 #include "user/base/memory.h"
+#include "user/trace/governing.h"
+#include "user/trace/meter.h"
 
 #include <errno.h>
 
@@ -20,7 +22,8 @@ static void confirm_attached(struct session *session, const struct process *proc
     u8 byte;
 
     if (loaded->is_mapped &&
-        process_read(process->pid, loaded->bias + session->kernel.tables.sites[site].address, &byte,
+        process_read(process->live_thread,
+                     loaded->bias + session->kernel.tables.sites[site].address, &byte,
                      sizeof byte) &&
         byte != BREAKPOINT)
         profile_note(session->profile,
@@ -46,8 +49,7 @@ static bool add_link(struct session *session, struct process *process, struct lo
         arrput(offsets, binary_file_offset(binary, session->kernel.tables.sites[*site].address));
         arrput(cookies, cookie_make(*site, process->index, session->link_generation));
     }
-    link.fd = link_create(&(struct link_request){session->kernel.site_program, binary->fd,
-                                                 process->pid, offsets, cookies, false});
+    link.fd = kernel_link(&session->kernel, binary->fd, process->live_thread, offsets, cookies);
     if (link.fd >= 0) {
         arrput(loaded->links, link);
         confirm_attached(session, process, loaded, sites[0]);
@@ -55,7 +57,7 @@ static bool add_link(struct session *session, struct process *process, struct lo
     }
     fail_errno(&error, "cannot attach probes to %s in process %d", binary->name, process->pid);
     arrfree(sites);
-    return !process_is_running(process->pid) || session_fail(session, &error);
+    return !process_is_running(process->live_thread) || session_fail(session, &error);
 }
 
 static bool plug_into(struct session *session, struct process *process,
@@ -67,7 +69,8 @@ static bool plug_into(struct session *session, struct process *process,
         if (session->kernel.tables.sites[*site].module == loaded->module->id &&
             session->is_plugged[*site])
             arrput(batch, *site);
-        if (arrlen(batch) == SITES_PER_LINK && !add_link(session, process, loaded, TAKE(batch)))
+        if (arrlen(batch) == (session->kernel.has_multi_links ? SITES_PER_LINK : 1) &&
+            !add_link(session, process, loaded, TAKE(batch)))
             return false;
     }
     return add_link(session, process, loaded, batch);
@@ -79,8 +82,14 @@ static void know_every_site(struct session *session)
         arrput(session->is_plugged, false);
 }
 
+bool site_is_plugged(const struct session *session, u32 site)
+{
+    return site < arrlenu(session->is_plugged) && session->is_plugged[site];
+}
+
 bool plug_sites(struct session *session, const u32 *sites)
 {
+    meter_charge_patches(session, arrlenu(sites));
     know_every_site(session);
     each (site, sites)
         session->is_plugged[*site] = true;
@@ -147,6 +156,7 @@ static bool renew_links(struct session *session, struct process *process,
 
 bool unplug_sites(struct session *session, const u32 *sites)
 {
+    meter_charge_patches(session, arrlenu(sites));
     know_every_site(session);
     each (site, sites)
         session->is_plugged[*site] = false;
@@ -182,10 +192,12 @@ bool commit_plan(struct session *session)
         if (!plug_new_modules(session, *process))
             return false;
     }
-    if (!plug_sites(session, new_sites))
+    if (!govern_new_sites(session, new_sites))
         return false;
     if (!plan_publish(plan, &error))
         return session_fail(session, &error);
     retired = TAKE(plan->retired_sites);
-    return unplug_sites(session, retired);
+    unplug_sites(session, retired);
+    govern_published_plan(session);
+    return !session->failed;
 }

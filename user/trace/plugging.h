@@ -3,6 +3,7 @@
 
 #include "user/trace/session.h"
 
+bool site_is_plugged(const struct session *session, u32 site);
 /* Both take a vector of site ids. */
 bool plug_sites(struct session *session, const u32 *sites);
 bool unplug_sites(struct session *session, const u32 *sites);

@@ -20,8 +20,11 @@ struct process *process_follow(struct session *session, pid_t pid)
         return NULL;
     }
     process = NEW(struct process);
-    *process = (struct process){
-        .index = arrlen(session->processes), .pid = pid, .pidfd = pidfd, .is_live = true};
+    *process = (struct process){.index = arrlen(session->processes),
+                                .pid = pid,
+                                .live_thread = process_live_thread(pid),
+                                .pidfd = pidfd,
+                                .is_live = true};
     arrput(session->processes, process);
     arrput(session->live, process);
     epoll_ctl(session->poller, EPOLL_CTL_ADD, pidfd, &readable);
@@ -111,8 +114,8 @@ void process_destroy(struct process *process)
 
 bool process_identify(struct session *session, struct process *process, struct error *error)
 {
-    struct binary *executable = executable_of(&session->files, process->pid, error);
-    AUTO_FREE char *environment = process_loader_environment(process->pid);
+    struct binary *executable = executable_of(&session->files, process->live_thread, error);
+    AUTO_FREE char *environment = process_loader_environment(process->live_thread);
 
     if (!executable)
         return false;
@@ -132,7 +135,7 @@ bool process_identify(struct session *session, struct process *process, struct e
 
 void process_read_mappings(struct process *process)
 {
-    struct mapping *mappings = process->is_live ? mappings_read(process->pid) : NULL;
+    struct mapping *mappings = process->is_live ? mappings_read(process->live_thread) : NULL;
 
     if (!mappings)
         return;
@@ -161,7 +164,8 @@ void process_refresh(struct session *session, struct process *process)
     AUTO_ARRFREE struct image *images = NULL;
 
     process_read_mappings(process);
-    images = process->program ? images_of(&session->files, process->pid, process->mappings) : NULL;
+    images = process->program ? images_of(&session->files, process->live_thread, process->mappings)
+                              : NULL;
     if (!images)
         return;
     each (loaded, process->modules)
@@ -171,7 +175,7 @@ void process_refresh(struct session *session, struct process *process)
     /* Another library may come to lie where an unloaded one was. */
     for (ptrdiff_t i = hmlen(process->targets) - 1; i >= 0; i--) {
         u64 address = process->targets[i].key;
-        const struct mapping *mapping = mapping_at(process->mappings, address);
+        const struct mapping *mapping = mapping_at(process->mappings, address & ~TARGET_AS_HANDLER);
 
         if (!mapping || !mapping->executable) {
             forget_target(session, process, address);
@@ -209,7 +213,7 @@ static bool read_slot_in(const struct process *process, struct module *module, u
 
     each (loaded, process->modules) {
         if (loaded->module == module && loaded->is_mapped &&
-            process_read(process->pid, loaded->bias + slot, &value, sizeof value)) {
+            process_read(process->live_thread, loaded->bias + slot, &value, sizeof value)) {
             *target = process_locate(process, value);
             return true;
         }

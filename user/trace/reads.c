@@ -140,33 +140,40 @@ static bool context_runs(struct session *session, u32 context, struct location c
 bool record_sample(struct session *session, const struct sample_event *sample,
                    struct trace_event *event)
 {
-    struct process *process = session->processes[sample->event.process];
-    struct location code = process_locate(process, sample->ip);
-    struct registers registers = {.known = REGISTERS_KNOWN_AT_A_SITE};
-    const struct reading_instruction *instruction;
-    struct context_details *details;
-    struct predicted_read read;
-    struct data_object object;
+    struct location code = process_locate(session->processes[sample->event.process], sample->ip);
 
     if (!context_runs(session, event->context, code) &&
         context_runs(session, sample->site_context, code))
         event->context = sample->site_context;
+    return event->context &&
+           record_read(session, sample, context_details(session, event->context), event);
+}
+
+bool record_read(struct session *session, const struct sample_event *sample,
+                 struct context_details *details, struct trace_event *event)
+{
+    struct process *process = session->processes[sample->event.process];
+    struct location code = process_locate(process, sample->ip);
+    struct registers registers = {.known = REGISTERS_KNOWN_AT_A_SITE};
+    const struct reading_instruction *instruction;
+    struct predicted_read read;
+    struct data_object object;
+
     memcpy(registers.value, sample->registers, sizeof sample->registers);
     registers.value[R_BIAS] = sample->ip - code.address;
-    if (!event->context || !code.module ||
-        !next_read(code.module->binary, code.address, &registers, &read))
+    if (!code.module || !next_read(code.module->binary, code.address, &registers, &read))
         return false;
     object = identify_object(session, process, sample, &read);
     count_object(session, object, read.size);
-    details = context_details(session, event->context);
     instruction = count_instruction(session, code.module->binary, &read, details->function);
     details->reads++;
     details->read_bytes += read.size;
     session->profile->read_count++;
     /* In a library call the name that the caller used says more than an internal one. */
-    event->function = details->callee->flags & FUNCTION_RUNTIME && code.module->is_runtime
-                          ? details->function
-                          : instruction->function;
+    event->function =
+        details->callee && details->callee->flags & FUNCTION_RUNTIME && code.module->is_runtime
+            ? details->function
+            : instruction->function;
     event->ip = read.instruction + registers.value[R_BIAS];
     event->address = read.address;
     event->size = read.size;

@@ -6,6 +6,9 @@
 /* Fills in the read's part of `event`. False if the sample shows no certain read in the extent. */
 bool record_sample(struct session *session, const struct sample_event *sample,
                    struct trace_event *event);
+/* As above, once the sample's context is known. */
+bool record_read(struct session *session, const struct sample_event *sample,
+                 struct context_details *details, struct trace_event *event);
 /* Left to the end, because it may have to load debug information. */
 void name_reading_instructions(struct session *session);
 /* Forgets the reads so far. */

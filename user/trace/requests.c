@@ -30,7 +30,7 @@ static const char *imported_name(const struct process *process, u64 address)
             u64 value;
 
             if (relocation->name && !text_starts_with(relocation->name, "_ZT") &&
-                process_read(process->pid, loaded->bias + relocation->address, &value,
+                process_read(process->live_thread, loaded->bias + relocation->address, &value,
                              sizeof value) &&
                 value == address)
                 return relocation->name;
@@ -43,7 +43,9 @@ static const char *name_of_unfiled_code(const struct process *process, u64 addre
 {
     const struct mapping *mapping = mapping_at(process->mappings, address);
 
-    return mapping && mapping->name[0] == '[' ? mapping->name : GENERATED_CODE;
+    if (!mapping || !mapping->executable)
+        return UNLOADED_CODE;
+    return mapping->name[0] == '[' ? mapping->name : GENERATED_CODE;
 }
 
 u32 resolve_target(struct session *session, struct process *process, u32 point, u64 address)
@@ -125,6 +127,11 @@ static void plan_for(struct session *session, const struct request *request)
             on_libraries_changed(session, process);
     } else if (request->kind == REQUEST_ROOT_RETURN) {
         plan_root_return(session->plan, request->point, process_locate(process, request->subject));
+    } else if (request->kind == REQUEST_HANDLER) {
+        u64 key = request->subject | TARGET_AS_HANDLER;
+
+        function = plan_add_handler(session->plan, process_locate(process, request->subject));
+        hmput(process->targets, key, function);
     } else if (request->kind == REQUEST_PROBE) {
         plan_probe_point(session->plan, request->point);
     } else {
@@ -140,10 +147,12 @@ static void answer(struct session *session, const struct request *request)
 {
     u32 answered = REQUEST_ANSWERED;
 
-    if (request->kind == REQUEST_TARGET) {
+    if (request->kind == REQUEST_TARGET || request->kind == REQUEST_HANDLER) {
         struct process *process = session->processes[request->process];
-        struct process_key key = {request->subject, request->process};
-        u32 value = hmget(process->targets, request->subject);
+        struct process_key key = {request->subject |
+                                      (request->kind == REQUEST_HANDLER ? TARGET_AS_HANDLER : 0),
+                                  request->process};
+        u32 value = hmget(process->targets, key.subject);
 
         if (value && process->is_live &&
             !bpf_map_update_elem(session->kernel.targets, &key, &value, BPF_ANY)) {
@@ -159,9 +168,12 @@ static void answer(struct session *session, const struct request *request)
 
 void answer_requests(struct session *session)
 {
+    u64 began;
+
     ring_buffer__consume(session->request_ring);
     if (!arrlen(session->requests))
         return;
+    began = now_ns();
     each (request, session->requests) {
         if (!session->failed)
             plan_for(session, request);
@@ -172,4 +184,6 @@ void answer_requests(struct session *session)
     }
     arrclear(session->requests);
     session->last_request_at = now_ns();
+    if (session->options->command && session->started_at)
+        session->answering_ns += session->last_request_at - began;
 }

@@ -31,6 +31,8 @@ static void add_hooks(struct session *session, struct module *module)
             plan_add_hook(module, symbol->address, SITE_LOADER);
         else if (session->options->command && text_in_list(symbol->name, runtime_forks))
             plan_add_hook(module, symbol->address, SITE_FORK);
+        else if (session->options->command && !strcmp(symbol->name, "sigaction"))
+            plan_add_hook(module, symbol->address, SITE_SIGACTION);
     }
 }
 
@@ -46,10 +48,11 @@ static bool loader_is_busy(const struct process *process)
         struct r_debug state;
 
         if (musl)
-            process_read(process->pid, loaded->bias + musl->address, &address, sizeof address);
+            process_read(process->live_thread, loaded->bias + musl->address, &address,
+                         sizeof address);
         if (glibc || musl)
-            return !process_read(process->pid, address, &state, sizeof state) || !state.r_map ||
-                   state.r_state != RT_CONSISTENT;
+            return !process_read(process->live_thread, address, &state, sizeof state) ||
+                   !state.r_map || state.r_state != RT_CONSISTENT;
     }
     return false;
 }

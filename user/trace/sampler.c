@@ -15,9 +15,9 @@ bool sample_process(struct session *session, pid_t pid)
         .size = sizeof attributes,
         .type = PERF_TYPE_SOFTWARE,
         .config = PERF_COUNT_SW_CPU_CLOCK,
-        .sample_period = SAMPLE_PERIOD_NS,
+        .sample_period = session->sample_period_ns,
         .inherit = true,
-        .exclude_kernel = true,
+        .exclude_kernel = !session->plan->settings.is_governed,
         .exclude_hv = true,
     };
     struct error error;

@@ -7,12 +7,17 @@
 #include "user/trace/calibration.h"
 #include "user/trace/collect.h"
 #include "user/trace/events.h"
+#include "user/trace/governing.h"
+#include "user/trace/meter.h"
 #include "user/trace/plugging.h"
 #include "user/trace/processes.h"
 #include "user/trace/reads.h"
 #include "user/trace/requests.h"
 #include "user/trace/roots.h"
+#include "user/trace/sampled_tree.h"
 #include "user/trace/sampler.h"
+#include "user/trace/turns.h"
+#include "user/trace/unwinder.h"
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
@@ -21,12 +26,15 @@
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 
-#define TURN_MS 10
+#define TURN_NS (10 * MILLISECOND)
+#define SHORTEST_SAMPLE_PERIOD_NS                                                                  \
+    1009000                 /* off the millisecond, so as not to beat with the program */
+#define SAMPLING_SHARE 0.12 /* of the budget */
 #define PROGRESS_INTERVAL_NS (200 * MILLISECOND)
 #define WARM_UP_QUIET_NS (50 * MILLISECOND)
 #define WARM_UP_LIMIT_NS SECOND
 #define RAISED_PRIORITY (-15)
-#define NOT_A_PROCESS 0
+#define LOWERED_PRIORITY 10
 
 struct session *session_create(const struct trace_options *options,
                                const struct trace_observer *observer)
@@ -39,11 +47,14 @@ struct session *session_create(const struct trace_options *options,
         .closer = LINK_CLOSER_INITIALIZER,
         .signals = -1,
         .poller = -1,
-        .calibration_link = -1,
         .root_was_found = NEW_ARRAY(bool, arrlen(options->roots)),
         .created_at = now_ns(),
     };
     arrput(session->processes, NULL);
+    session->sampled = NEW(struct sampled_tree);
+    governor_init(&session->governing.governor, options->budget);
+    for (u32 i = 0; i < FIRST_SITE_GAUGE; i++)
+        governor_gauge(&session->governing.governor, i)->state = GAUGE_STEADY;
     return session;
 }
 
@@ -64,9 +75,9 @@ static void detach_everything(struct session *session)
     while (arrlen(session->live))
         process_retire(session, session->live[0]);
     stop_sampling(session);
-    if (session->calibration_link >= 0)
-        link_close_later(&session->closer, session->calibration_link);
-    session->calibration_link = -1;
+    each (link, session->calibration_links)
+        link_close_later(&session->closer, *link);
+    arrfree(session->calibration_links);
 }
 
 void session_destroy(struct session *session)
@@ -82,6 +93,11 @@ void session_destroy(struct session *session)
         process_destroy(*process);
     each (known, session->programs)
         free(known->environment);
+    sampled_destroy(session->sampled);
+    free(session->sampled);
+    unwinder_destroy(session);
+    governing_destroy(&session->governing);
+    meter_destroy(&session->meter);
     plan_destroy(session->plan);
     file_cache_destroy(&session->files);
     kernel_unload(&session->kernel);
@@ -116,12 +132,23 @@ static bool take_signals(struct session *session)
            launch_prepare(&session->launch, session->options->command, &before, session->error);
 }
 
-/* After the command has been forked, which must inherit neither. */
-static void raise_own_limits(void)
+/*
+ * Probes must go out promptly, and a waiting command must get its answer. But start-up and the
+ * report should take no CPU from a target that has a budget.
+ */
+static void set_urgency(const struct session *session, bool urgent)
+{
+    setpriority(PRIO_PROCESS, 0,
+                urgent || !session->options->budget || session->options->command
+                    ? RAISED_PRIORITY
+                    : LOWERED_PRIORITY);
+}
+
+/* After the command has been forked, which must not inherit it. */
+static void raise_file_limit(void)
 {
     struct rlimit files;
 
-    setpriority(PRIO_PROCESS, 0, RAISED_PRIORITY);
     if (!getrlimit(RLIMIT_NOFILE, &files))
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
 }
@@ -132,19 +159,29 @@ static bool load(struct session *session)
     struct kernel *kernel = &session->kernel;
     struct epoll_event readable = {.events = EPOLLIN, .data.u64 = NOT_A_PROCESS};
 
-    if (!kernel_load(kernel, session->observer->events.write, session->error))
+    if (!kernel_load(kernel, session->observer->events.write,
+                     !options->command && !process_is_running((pid_t)session->profile->pid),
+                     session->error))
         return false;
     *(struct settings *)kernel->settings = (struct settings){
         .max_roots = options->max_roots ?: ~0UL,
         .max_depth = options->max_depth,
+        .lock_epoch = session->epoch,
         .hold = options->command,
         .events = session->observer->events.write,
         .reads = options->reads,
     };
-    session->plan =
-        plan_create((struct plan_settings){options->max_depth, options->command, options->leaves,
-                                           options->followed_libraries, process_read_slot, session},
-                    kernel->tables);
+    session->plan = plan_create(
+        (struct plan_settings){
+            .max_depth = options->max_depth,
+            .is_governed = options->budget || !kernel->has_multi_links,
+            .target_waits = options->command && !options->budget && kernel->has_multi_links,
+            .leaves = options->leaves,
+            .followed_libraries = options->followed_libraries,
+            .read_slot = process_read_slot,
+            .context = session,
+        },
+        kernel->tables);
     session->request_ring = ring_buffer__new(kernel->requests, queue_request, session, NULL);
     session->event_ring = ring_buffer__new(kernel->events, handle_event, session, NULL);
     session->poller = epoll_create1(EPOLL_CLOEXEC);
@@ -152,9 +189,13 @@ static bool load(struct session *session)
         epoll_ctl(session->poller, EPOLL_CTL_ADD, kernel->requests, &readable) ||
         epoll_ctl(session->poller, EPOLL_CTL_ADD, session->signals, &readable))
         return fail_errno(session->error, "cannot wait for events");
-    if (!calibration_attach(session))
+    if (!calibrate(session))
         return false;
-    calibrate(session);
+    session->sample_period_ns = SHORTEST_SAMPLE_PERIOD_NS;
+    if (options->budget)
+        session->sample_period_ns =
+            MAX(SHORTEST_SAMPLE_PERIOD_NS,
+                kernel->settings->sample_ns / (options->budget * SAMPLING_SHARE));
     return true;
 }
 
@@ -184,28 +225,20 @@ static bool attach(struct session *session)
         attach_to(session, *descendant, &ignored);
     session->roots_were_checked = true;
     check_roots_were_found(session, true);
+    session->governing.is_starting = true;
+    meter_read(session);
     if (session->failed || !commit_plan(session))
         return false;
     each (process, session->live)
         sample_process(session, (*process)->pid);
+    /* Long enough to see how busy it is. */
+    if (session->options->budget)
+        take_turn(session, 2 * TURN_NS);
+    set_urgency(session, true);
+    governing_start(session);
+    if (!session->kernel.settings->sampled)
+        session->kernel.settings->epoch = session->epoch;
     return !session->failed;
-}
-
-static void release_held_threads(struct session *session)
-{
-    struct held held;
-
-    while (session->options->command && launch_next_held(&session->launch, false, &held)) {
-        const struct process *process;
-
-        /* BPF told of the fork or exec before the thread stopped. */
-        if (arrlen(session->live))
-            answer_requests(session);
-        process = process_with_pid(session, held.tid);
-        if (session->failed && !session->started_at)
-            kill(held.tid, SIGKILL);
-        held_release(&held, held.is_newborn && process && process->borrows_memory);
-    }
 }
 
 static bool start_command(struct session *session)
@@ -249,75 +282,52 @@ static bool describe_target(struct session *session)
     return true;
 }
 
-static void read_signals(struct session *session)
+static void take_full_turn(struct session *session)
 {
-    struct signalfd_siginfo signal;
-
-    while (read(session->signals, &signal, sizeof signal) == sizeof signal) {
-        if (signal.ssi_signo == SIGCHLD || signal.ssi_signo == SIGPIPE)
-            continue;
-        session->should_stop = true;
-        /* A terminal signals the command too. Anyone else meant it, but knew only our pid. */
-        if (session_command_runs(session) && signal.ssi_code != SI_KERNEL)
-            kill(session->launch.pid, (int)signal.ssi_signo);
-    }
-}
-
-static void on_process_exit(struct session *session, struct process *process)
-{
-    if (!process->is_live)
-        return;
-    bpf_map_delete_elem(session->kernel.followed_pids, &process->pid);
-    process_retire(session, process);
-    session->should_stop |= process->pid == (pid_t)session->profile->pid;
-}
-
-static void take_turn(struct session *session)
-{
-    const struct event_sink *sink = &session->observer->events;
     const volatile struct settings *settings = session->kernel.settings;
-    struct epoll_event ready[64];
-    int count = epoll_wait(session->poller, ready, COUNT_OF(ready),
-                           session->events_are_waiting ? 0 : TURN_MS);
+    bool is_in_a_hurry = settings->sampled && !session->started_at;
 
-    answer_requests(session);
-    kernel_grow_contexts(&session->kernel);
-    if (plan_tune(session->plan, settings->cheap_hit_ns + BPF_HIT_NS, settings->stepped_hit_ns))
+    take_turn(session, is_in_a_hurry ? TURN_NS / 10 : TURN_NS);
+    govern(session);
+    if (!session->plan->settings.is_governed &&
+        plan_tune(session->plan, settings->cheap_hit_ns + BPF_HIT_NS, settings->stepped_hit_ns))
         commit_plan(session);
-    read_signals(session);
-    release_held_threads(session);
-    if (!sink->write || session->started_at) {
-        session->events_are_waiting = consume_events(session);
-        session->should_stop |= sink->write && !sink->flush(sink->context);
-    }
-    for (int i = 0; i < count; i++) {
-        if (ready[i].data.u64 != NOT_A_PROCESS)
-            on_process_exit(session, session->processes[ready[i].data.u64]);
-    }
-    session->should_stop |= session->failed || session->launch.has_exited;
+}
+
+static bool is_warming_up(struct session *session)
+{
+    if (session->kernel.settings->sampled)
+        return governing_is_settling(session) ||
+               now_ns() - session->governing.began_at < WARM_UP_QUIET_NS;
+    return now_ns() - session->last_request_at < WARM_UP_QUIET_NS;
 }
 
 /*
- * An attached process does not wait for the probes of a callee that has just been discovered. So
- * let it show its usual callees first, and begin again if any ran without probes.
+ * An attached process does not wait for the probes of a callee that has just been discovered, nor
+ * for the governor to find the cold sites. So let that settle, and begin again if any call was
+ * missed.
  */
 static void warm_up(struct session *session)
 {
     volatile struct counters *counters = session->kernel.counters;
-    u64 began = session->last_request_at = now_ns(), first_request = began;
+    u64 began = session->last_request_at = now_ns();
 
-    while (!session->should_stop && now_ns() - session->last_request_at < WARM_UP_QUIET_NS &&
-           now_ns() - began < WARM_UP_LIMIT_NS)
-        take_turn(session);
-    if (session->last_request_at == first_request || session->should_stop) {
+    while (!session->should_stop && is_warming_up(session) && now_ns() - began < WARM_UP_LIMIT_NS)
+        take_full_turn(session);
+    if (session->should_stop ||
+        (session->last_request_at == began && !session->kernel.settings->sampled)) {
         session->started_at = began;
         return;
     }
-    session->kernel.settings->epoch = ++session->epoch;
-    counters->roots_ended = counters->roots_begun = 0;
-    counters->untimed_roots = counters->missed_calls = 0;
     while (consume_events(session))
         continue;
+    counters->roots_ended = counters->roots_begun = counters->nested_roots =
+        counters->samples_taken = 0;
+    counters->untimed_roots = counters->missed_calls = counters->lost_events = 0;
+    if (session->kernel.settings->sampled)
+        governing_restart(session);
+    else
+        session->kernel.settings->lock_epoch = session->kernel.settings->epoch = ++session->epoch;
     reads_reset(session);
 }
 
@@ -326,51 +336,59 @@ static bool start(struct session *session)
     session->epoch = 1;
     if (!describe_target(session) || !take_signals(session))
         return false;
-    raise_own_limits();
+    raise_file_limit();
+    set_urgency(session, false);
     if (!load(session))
         return false;
     if (session->options->command) {
         if (!start_command(session))
             return false;
         while (!session->should_stop && !session->roots_were_checked)
-            take_turn(session);
+            take_turn(session, TURN_NS);
     } else {
         if (!attach(session))
             return false;
-        session->kernel.settings->epoch = session->epoch;
         if (!session->observer->events.write)
             warm_up(session);
     }
     if (session->failed)
         return false;
     session->started_at = session->started_at ?: now_ns();
+    session->meter.total_at_start_ns = session->meter.total_ns;
     session->observer->started(session->observer->context, session->profile);
     return true;
+}
+
+static u64 root_calls(const struct session *session)
+{
+    const struct governing *governing = &session->governing;
+
+    if (governing->root_was_hot)
+        return governing->roots_begun_before_sampling + (u64)governing->governor.roots;
+    return session->kernel.counters->roots_ended;
 }
 
 static void run_until_stopped(struct session *session)
 {
     const struct trace_options *options = session->options;
-    volatile struct counters *counters = session->kernel.counters;
     u64 next_progress = session->started_at + PROGRESS_INTERVAL_NS;
 
     while (!session->should_stop) {
         u64 now;
 
-        take_turn(session);
+        take_full_turn(session);
         now = now_ns();
         session->should_stop |=
             (options->duration_ns && now - session->started_at >= options->duration_ns) ||
-            (options->max_roots && counters->roots_ended >= options->max_roots);
+            (options->max_roots && root_calls(session) >= options->max_roots);
         if (now < next_progress)
             continue;
         next_progress = now + PROGRESS_INTERVAL_NS;
         session->observer->progress(
             session->observer->context,
             &(struct trace_progress){
-                now - session->started_at,
-                MIN(counters->roots_begun, session->kernel.settings->max_roots),
-                arrlenu(session->plan->sites), counters->lost_events});
+                now - session->started_at, root_calls(session), arrlenu(session->plan->sites),
+                session->kernel.counters->lost_events, session->kernel.settings->sampled});
     }
 }
 
@@ -387,11 +405,13 @@ bool session_run(struct session *session, struct profile *profile, struct error 
         return false;
     }
     run_until_stopped(session);
+    governing_stop(session);
     session->kernel.settings->hold = false;
     session->kernel.settings->epoch = 0;
     profile->duration_ns = now_ns() - session->started_at;
     kernel_flush_threads(&session->kernel);
     detach_everything(session);
+    set_urgency(session, false);
     while (consume_events(session))
         continue;
     announce_remaining_losses(session);

@@ -1,6 +1,7 @@
 /* The state of a trace, shared by the files of this folder. */
 #pragma once
 
+#include "user/governor/governor.h"
 #include "user/target/images.h"
 #include "user/target/launch.h"
 #include "user/trace/kernel.h"
@@ -8,6 +9,7 @@
 #include "user/trace/trace.h"
 
 #define BPF_HIT_NS 200 /* what our own program adds to a trap */
+#define UNLOADED_CODE "[unloaded code]"
 #define GENERATED_CODE "[generated code]"
 
 struct link {
@@ -27,6 +29,7 @@ struct loaded_module {
 struct process {
     u32 index;
     pid_t pid;
+    pid_t live_thread; /* the same, unless the main thread has exited */
     int pidfd;
     struct program *program; /* NULL while it runs nothing that can be traced */
     struct mapping *mappings;
@@ -54,6 +57,54 @@ struct context_details {
     u64 reads, read_bytes;
 };
 
+struct meter {
+    u64 *costs, *costs_now; /* by CPU */
+    double total_ns;        /* for the thread that paid most */
+    double total_at_start_ns, patch_ns;
+    double busy, cpu_ns; /* how many CPUs the target has kept busy lately */
+    u64 read_at, cpu_read_at;
+};
+
+enum window_kind {
+    NO_WINDOW,
+    WINDOW_OF_RATE,
+    WINDOW_OF_LATENCY,
+    WINDOW_OF_CALLS,
+    WINDOW_OF_LOCKS,
+    WINDOW_KINDS
+};
+
+/* The calls of one root while its sites were out. */
+struct root_estimate {
+    u32 key; /* its function */
+    double calls, least, most;
+    double rate, least_rate, most_rate; /* a nanosecond of the target's CPU time */
+};
+
+/* Added to a sampled trace's epoch for root calls and locks that are seen only in windows. */
+#define WINDOW_EPOCH 1
+
+struct governing {
+    struct governor governor;
+    bool ranks_have_changed, is_starting, has_too_many_sites, root_was_hot, has_locks;
+    u32 epoch; /* of the sampled part of the trace; 0 before it */
+    u32 steady_sites;
+    u64 began_at;
+
+    enum window_kind window_kind;
+    u32 window;
+    u64 next_window_at;
+    double spent_on[WINDOW_KINDS];
+    double *reported_weight; /* by site, in this window */
+    double lock_window_roots;
+
+    struct root_estimate *root_estimates;
+    u64 roots_begun, roots_begun_before_sampling;
+    double counted_cpu_ns, sampled_cpu_ns;
+    double root_rate, root_call_ns; /* calls a nanosecond, and what the root's sites cost one */
+    double rate_sum, rate_square_sum, rate_windows;
+};
+
 struct session {
     const struct trace_options *options;
     const struct trace_observer *observer;
@@ -69,7 +120,7 @@ struct session {
     struct ring_buffer *request_ring, *event_ring;
     int signals, poller;
     int *samplers;
-    int calibration_link;
+    int *calibration_links;
     bool *is_plugged; /* by site */
     u32 link_generation;
 
@@ -80,12 +131,20 @@ struct session {
     bool *root_was_found; /* for each pattern */
     struct request *requests;
 
+    struct meter meter;
+    struct governing governing;
+    struct sampled_tree *sampled;
+    struct known_step *unwind_steps;
+    bool a_root_jumps;
+    u64 sample_period_ns;
+
     struct context_details *contexts;
     const char **point_names;
     struct read_index *read_objects, *read_instructions;
 
-    u32 epoch;
+    u32 epoch; /* of the part of the trace in which every site is in */
     u64 created_at, started_at, last_request_at;
+    u64 answering_ns; /* spent on requests, for which a launched command waits */
     u64 announced_losses, unheld_children, unprobed_jumps;
     u32 events_this_turn;
     bool events_are_waiting, roots_were_checked, should_stop;

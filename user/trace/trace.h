@@ -16,11 +16,13 @@ struct trace_options {
     char **followed_libraries;
     u64 duration_ns, max_roots; /* 0: no limit */
     u32 max_depth;
+    double budget; /* the share of any thread's time that tracing may take; 0: no limit */
     bool reads;
 };
 
 struct trace_progress {
     u64 elapsed_ns, root_calls, sites, lost_events;
+    bool is_sampled;
 };
 
 struct trace_observer {

@@ -1,0 +1,395 @@
+/*
+ * A trace begins in full: every site is in, and BPF keeps a shadow stack. If that costs more than
+ * the budget, the trace becomes *sampled* for good. Each call site then stands alone and reports
+ * its hits with their stacks, so any of them can be taken out without harm to the others' counts.
+ */
+#include "user/trace/governing.h"
+
+#include "user/base/clock.h"
+#include "user/base/containers.h"
+#include "user/base/memory.h"
+#include "user/trace/meter.h"
+#include "user/trace/plugging.h"
+#include "user/trace/sampled_tree.h"
+#include "user/trace/turns.h"
+#include "user/trace/windows.h"
+
+#include <math.h>
+
+#define STACK_COPY_NS 1500
+#define FIRST_BATCH 8
+#define LARGEST_BATCH 256
+#define LOOK_AT_BATCH_NS (MILLISECOND / 2)
+#define RANKS_SETTLED_FIRST 3
+#define RANK_OF_IDLE_CODE 2
+/* Taking more than this out of a busy process at the end would cost over a tenth of that second. */
+#define MAX_STEADY_SITES 4000
+
+static double hit_ns(const struct session *session, const struct site *site)
+{
+    return site->flags & SITE_STEPPED ? session->kernel.settings->stepped_hit_ns
+                                      : session->kernel.settings->cheap_hit_ns;
+}
+
+/* Sites in functions that are known to run go first, and those nearest the root before others. */
+static u32 rank_of(const struct function *function)
+{
+    return MIN(function->depth, 1000) + (function->is_running ? 0 : RANK_OF_IDLE_CODE);
+}
+
+static void observe_gauges(struct session *session)
+{
+    struct governor *governor = &session->governing.governor;
+    double shared_ns[FIRST_SITE_GAUGE] = {0};
+
+    site_gauge(session, arrlen(session->plan->sites));
+    for (u32 id = 1; id < arrlen(session->plan->sites); id++) {
+        const struct site *site = &session->kernel.tables.sites[id];
+        u64 hits = site_hits(site);
+
+        gauge_observe(&governor->gauges[FIRST_SITE_GAUGE + id], hits);
+        if (site->role & (ROLE_ROOT | ROLE_LOCK))
+            shared_ns[site->role & ROLE_ROOT ? ROOT_GAUGE : LOCK_GAUGE] +=
+                (double)hits * hit_ns(session, site);
+    }
+    for (int i = 0; i < FIRST_SITE_GAUGE; i++) {
+        struct gauge *gauge = &governor->gauges[i];
+
+        gauge_observe(
+            gauge, MAX(gauge->hits, (u64)(shared_ns[i] / session->kernel.settings->cheap_hit_ns)));
+    }
+}
+
+static void count_steady_roots(struct session *session)
+{
+    struct governing *governing = &session->governing;
+    u64 begun = MIN(session->kernel.counters->roots_begun, session->kernel.settings->max_roots);
+
+    if (session->kernel.settings->roots_are_steady && begun > governing->roots_begun)
+        governing->governor.roots += (double)(begun - governing->roots_begun);
+    governing->roots_begun = begun;
+}
+
+static void make_root_hot(struct session *session)
+{
+    struct governing *governing = &session->governing;
+    volatile struct settings *settings = session->kernel.settings;
+
+    settings->roots_are_steady = false;
+    settings->root_generation++;
+    settings->epoch = governing->epoch + WINDOW_EPOCH;
+    governing->root_was_hot = true;
+    begin_estimating_roots(session);
+    governor_make_hot(&governing->governor, &governing->governor.gauges[LOCK_GAUGE]);
+}
+
+void make_root_steady(struct session *session)
+{
+    struct governing *governing = &session->governing;
+
+    governor_make_steady(&governing->governor, &governing->governor.gauges[ROOT_GAUGE]);
+    apply_roles(session);
+    estimate_roots(session);
+    count_steady_roots(session);
+    session->kernel.settings->epoch = governing->epoch;
+    session->kernel.settings->roots_are_steady = true;
+}
+
+static bool wants_plug(const struct governing *governing, const struct site *site)
+{
+    const struct gauge *gauges = governing->governor.gauges;
+
+    return site->flags & (SITE_IS_HOOK | SITE_CALIBRATION) ||
+           site->role & (ROLE_STEADY | ROLE_WINDOW) ||
+           (site->role & ROLE_ROOT &&
+            (gauges[ROOT_GAUGE].state == GAUGE_STEADY || governing->window_kind > WINDOW_OF_RATE ||
+             (governing->window_kind == WINDOW_OF_RATE && site->enters))) ||
+           (site->role & ROLE_LOCK && (gauges[LOCK_GAUGE].state == GAUGE_STEADY ||
+                                       governing->window_kind == WINDOW_OF_LOCKS));
+}
+
+void apply_roles(struct session *session)
+{
+    AUTO_ARRFREE u32 *plug = NULL, *unplug = NULL;
+    struct governing *governing = &session->governing;
+    volatile struct settings *settings = session->kernel.settings;
+    const struct gauge *gauges = governing->governor.gauges;
+
+    if (gauges[ROOT_GAUGE].state == GAUGE_HOT && settings->roots_are_steady)
+        make_root_hot(session);
+    settings->locks_are_steady = gauges[LOCK_GAUGE].state == GAUGE_STEADY;
+    settings->lock_epoch =
+        settings->locks_are_steady ? session->epoch : governing->epoch + WINDOW_EPOCH;
+    governing->steady_sites = 0;
+    for (u32 id = 1; id < session->plan->published_sites; id++) {
+        struct site *site = &session->kernel.tables.sites[id];
+        bool is_steady = site_gauge(session, id)->state == GAUGE_STEADY, wanted;
+
+        site->role = (site->role & ~ROLE_STEADY) | (is_steady ? ROLE_STEADY : 0);
+        wanted = site->module && wants_plug(governing, site);
+        governing->steady_sites += is_steady;
+        if (wanted != site_is_plugged(session, id) && site->module)
+            arrput(*(wanted ? &plug : &unplug), id);
+    }
+    unplug_sites(session, unplug);
+    plug_sites(session, plug);
+}
+
+void settle_accounts(struct session *session)
+{
+    struct governor *governor = &session->governing.governor;
+    struct meter_reading reading = meter_read(session);
+
+    if (session->kernel.settings->sampled)
+        count_steady_roots(session);
+    if (!session->options->budget)
+        return;
+    observe_gauges(session);
+    governor_spend(governor, reading.elapsed_ns, reading.cost_ns);
+    if (session->kernel.settings->sampled && governor_evict(governor))
+        apply_roles(session);
+}
+
+/* Gives sites their roles as the plan grows. */
+static void assign_roles(struct session *session, bool sampled)
+{
+    struct governing *governing = &session->governing;
+
+    for (u32 id = 1; id < arrlen(session->plan->sites); id++) {
+        const struct function *function = session->plan->sites[id].function;
+        struct site *site = &session->kernel.tables.sites[id];
+        struct gauge *gauge = site_gauge(session, id);
+
+        if (!function)
+            continue;
+        gauge->hit_ns = hit_ns(session, site) + (sampled ? STACK_COPY_NS : BPF_HIT_NS);
+        gauge->rank = rank_of(function);
+        if (sampled && !(site->flags & SITE_STANDS_FOR_CALL && function->needs & NEED_CALLS))
+            *gauge = (struct gauge){.state = GAUGE_UNUSED};
+        else if (sampled && gauge->state == GAUGE_UNUSED)
+            gauge->state = GAUGE_WAITING;
+        site->role = (site->role & ROLE_WINDOW) | plan_site_roles(session->plan, id) |
+                     (gauge->state == GAUGE_STEADY ? ROLE_STEADY : 0);
+        governing->has_locks |= site->role & ROLE_LOCK;
+    }
+    for (int i = 0; i < FIRST_SITE_GAUGE; i++)
+        governing->governor.gauges[i].hit_ns = session->kernel.settings->cheap_hit_ns;
+    while (arrlen(governing->reported_weight) < arrlen(session->plan->sites))
+        arrput(governing->reported_weight, 0);
+    each (root, session->roots)
+        session->a_root_jumps |= (*root)->tail_calls != NULL;
+}
+
+/* Sites that are in and stay in lose no call: BPF goes from one way of counting to the other. */
+static void begin_sampling(struct session *session)
+{
+    struct governing *governing = &session->governing;
+    struct governor *governor = &governing->governor;
+    volatile struct settings *settings = session->kernel.settings;
+
+    assign_roles(session, true);
+    governor_restart(governor);
+    governing->epoch = session->epoch + 1;
+    governing->roots_begun_before_sampling = governing->roots_begun =
+        session->kernel.counters->roots_begun;
+    governing->began_at = now_ns();
+    governing->sampled_cpu_ns = -target_own_cpu_ns(session, &(double){0});
+    settings->roots_are_steady = true;
+    settings->sampled = true;
+    settings->epoch = governing->epoch;
+    if (session->options->budget)
+        governor_evict(governor);
+    apply_roles(session);
+    plan_for_sampling(session->plan);
+    commit_plan(session);
+    /* The mutex functions had no entry sites until now. */
+    governor->gauges[LOCK_GAUGE].is_exact &= !governing->has_locks || !governing->roots_begun;
+}
+
+bool govern_new_sites(struct session *session, const u32 *sites)
+{
+    struct governing *governing = &session->governing;
+
+    if (session->kernel.settings->sampled || governing->is_starting)
+        return true;
+    governing->has_too_many_sites = arrlenu(session->plan->sites) > session->kernel.max_sites;
+    if (governing->has_too_many_sites)
+        return true;
+    each (site, sites)
+        site_gauge(session, *site)->state = GAUGE_STEADY;
+    return plug_sites(session, sites);
+}
+
+/* Returns whether there were any that fitted. */
+static bool plug_waiting_sites(struct session *session, u32 max_rank)
+{
+    struct governing *governing = &session->governing;
+    AUTO_ARRFREE u32 *batch =
+        governor_next_waiting(&governing->governor, FIRST_SITE_GAUGE, max_rank);
+    ptrdiff_t room =
+        (ptrdiff_t)MIN(session->kernel.max_sites / 2, MAX_STEADY_SITES) - governing->steady_sites;
+
+    if (!batch || room <= 0)
+        return false;
+    arrsetlen(batch, (size_t)MIN(arrlen(batch), room));
+    each (index, batch) {
+        struct gauge *gauge = &governing->governor.gauges[*index];
+
+        governor_make_steady(&governing->governor, gauge);
+        gauge->is_exact = !governing->governor.roots && !governing->root_was_hot &&
+                          session->kernel.counters->roots_begun == governing->roots_begun;
+    }
+    apply_roles(session);
+    return true;
+}
+
+void govern_published_plan(struct session *session)
+{
+    bool sampled = session->kernel.settings->sampled;
+
+    if (!session->plan->settings.is_governed)
+        return;
+    assign_roles(session, sampled);
+    if (!sampled && session->governing.has_too_many_sites)
+        begin_sampling(session);
+    if (!sampled)
+        return;
+    apply_roles(session);
+    /* No budget holds these back, and a launched command is waiting for them. */
+    while (!session->options->budget && plug_waiting_sites(session, ~0U))
+        continue;
+}
+
+/* A short turn of its own, so that a hot site is found before it has cost much. */
+static void look_at_new_sites(struct session *session)
+{
+    take_turn(session, LOOK_AT_BATCH_NS);
+    settle_accounts(session);
+}
+
+static u32 *sites_from_the_root_out(const struct session *session)
+{
+    AUTO_ARRFREE u64 *ranked = NULL;
+    u32 *sites = NULL;
+
+    for (u32 id = 1; id < arrlen(session->plan->sites); id++) {
+        const struct function *function = session->plan->sites[id].function;
+        const struct site *site = &session->kernel.tables.sites[id];
+
+        if (function)
+            arrput(
+                ranked,
+                (u64)(site->flags & SITE_IS_HOOK || site->role & ROLE_ROOT ? 0 : rank_of(function))
+                        << 32 |
+                    id);
+    }
+    arrsort(ranked, compare_keys);
+    each (entry, ranked)
+        arrput(sites, (u32)*entry);
+    return sites;
+}
+
+void governing_start(struct session *session)
+{
+    struct governing *governing = &session->governing;
+    const struct governor *governor = &governing->governor;
+    AUTO_ARRFREE u32 *sites = sites_from_the_root_out(session);
+    ptrdiff_t done = 0, size = session->options->budget ? FIRST_BATCH : arrlen(sites);
+    bool affordable = true;
+
+    governing->is_starting = false;
+    settle_accounts(session);
+    while (done < arrlen(sites) && affordable && !governing->has_too_many_sites &&
+           !session->should_stop) {
+        AUTO_ARRFREE u32 *batch = NULL;
+
+        while (done < arrlen(sites) && arrlen(batch) < size)
+            arrput(batch, sites[done++]);
+        govern_new_sites(session, batch);
+        size = MIN(size * 2, LARGEST_BATCH);
+        if (!session->options->budget)
+            break;
+        /* Rewriting code costs too, but that is paid for by waiting. */
+        do {
+            look_at_new_sites(session);
+            affordable =
+                !governor->is_acute && governor_steady_load(governor) < governor->budget / 2;
+        } while (affordable && governor->credit_ns < 0 && !session->should_stop);
+    }
+    if (!affordable)
+        begin_sampling(session);
+    govern_published_plan(session);
+}
+
+bool governing_is_settling(struct session *session)
+{
+    AUTO_ARRFREE u32 *near_root =
+        governor_next_waiting(&session->governing.governor, FIRST_SITE_GAUGE, RANKS_SETTLED_FIRST);
+
+    return near_root && session->options->budget;
+}
+
+void governing_restart(struct session *session)
+{
+    struct governing *governing = &session->governing;
+    volatile struct settings *settings = session->kernel.settings;
+
+    session->epoch = governing->epoch + WINDOW_EPOCH + 1;
+    governing->epoch = session->epoch + 1;
+    governing->root_was_hot = !settings->roots_are_steady;
+    governing->roots_begun_before_sampling = governing->roots_begun = 0;
+    governing->lock_window_roots = 0;
+    governing->sampled_cpu_ns = -target_own_cpu_ns(session, &(double){0});
+    settings->epoch = governing->epoch + (governing->root_was_hot ? WINDOW_EPOCH : 0);
+    governor_restart(&governing->governor);
+    restart_root_estimates(session);
+    sampled_reset(session->sampled);
+    apply_roles(session);
+}
+
+void govern(struct session *session)
+{
+    struct governing *governing = &session->governing;
+    const struct governor *governor = &governing->governor;
+
+    settle_accounts(session);
+    if (!session->kernel.settings->sampled) {
+        if (session->options->budget && !governor_affords_everything(governor))
+            begin_sampling(session);
+        return;
+    }
+    if (arrlen(session->plan->queue) || governing->ranks_have_changed)
+        commit_plan(session);
+    governing->ranks_have_changed = false;
+    if (!session->options->budget || governor->credit_ns <= 0)
+        return;
+    /* Sites that have never been in get a share like that of a kind of window. */
+    if ((governing->spent_on[NO_WINDOW] <= governing->spent_on[WINDOW_OF_CALLS] ||
+         now_ns() < governing->next_window_at || !session->started_at) &&
+        plug_waiting_sites(session, session->started_at ? ~0U : RANKS_SETTLED_FIRST)) {
+        double before = session->meter.total_ns;
+
+        look_at_new_sites(session);
+        governing->spent_on[NO_WINDOW] += session->meter.total_ns - before;
+    } else if (now_ns() >= governing->next_window_at && !run_next_window(session)) {
+        governing->spent_on[WINDOW_OF_CALLS] = governing->spent_on[NO_WINDOW];
+    }
+}
+
+void governing_stop(struct session *session)
+{
+    meter_read(session);
+    if (!session->kernel.settings->sampled)
+        return;
+    count_steady_roots(session);
+    session->governing.sampled_cpu_ns += target_own_cpu_ns(session, &(double){0});
+    if (!session->kernel.settings->roots_are_steady)
+        estimate_roots(session);
+}
+
+void governing_destroy(struct governing *governing)
+{
+    governor_destroy(&governing->governor);
+    arrfree(governing->reported_weight);
+    hmfree(governing->root_estimates);
+}

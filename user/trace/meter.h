@@ -1,0 +1,18 @@
+/* What tracing costs the target, and how much CPU time the target gets. */
+#pragma once
+
+#include "user/trace/session.h"
+
+struct meter_reading {
+    double elapsed_ns, cost_ns;
+};
+
+/* Adds the cost since the last reading to the totals, and returns it with the time that passed. */
+struct meter_reading meter_read(struct session *session);
+/* The cost since the last reading, without taking one. */
+double meter_peek(struct session *session);
+/* Over all of the target's threads: their CPU time less the probes' part, and that part. */
+double target_own_cpu_ns(struct session *session, double *probe_ns);
+/* Charges for rewriting so many instructions in the target. */
+void meter_charge_patches(struct session *session, size_t count);
+void meter_destroy(struct meter *meter);

@@ -1,0 +1,37 @@
+/* The call tree of a sampled trace. It is built here, from stacks, and not in BPF. */
+#pragma once
+
+#include "user/trace/session.h"
+
+struct sampled_node {
+    u32 parent, folds_to, depth;
+    u32 point;
+    struct function *function; /* NULL for a signal */
+    struct context_details details;
+
+    u32 site; /* the one that counts it, once that has reported */
+    double steady_calls, window_calls;
+    double calls_in_this_window;
+    u64 window_reports;
+    u64 samples, blocked_ns;
+};
+
+struct sampled_tree {
+    struct sampled_node *nodes; /* 0 is none */
+    u32 *in_this_window;
+    u64 unplaced; /* stacks that were lost, or cut off before a root */
+    struct node_by_key *by_key;
+    struct thread_stack *stacks;
+    struct known_function *functions;
+    struct known_function *root_returns;
+    struct seen_callees *callees;
+};
+
+void sampled_take_piece(struct session *session, const struct stack_piece *piece);
+void sampled_take_stack(struct session *session, const struct sample_event *sample);
+void sampled_take_wake(struct session *session, const struct event *event);
+/* The node of a root. */
+u32 sampled_root(struct session *session, struct function *root);
+/* Forgets the counts, but not what has been learnt about the code. */
+void sampled_reset(struct sampled_tree *tree);
+void sampled_destroy(struct sampled_tree *tree);

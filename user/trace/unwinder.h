@@ -1,0 +1,23 @@
+/* Walks a copy of a thread's stack. */
+#pragma once
+
+#include "user/trace/session.h"
+
+struct stack_copy {
+    u64 address; /* of the first byte */
+    u8 *bytes;   /* vector */
+};
+
+struct stack_frame {
+    /* Within the instruction that is running: for a caller, the last byte of its call. */
+    struct location code;
+    u64 slot; /* where its return address is; 0 if the walk ended here */
+    bool
+        is_signal; /* not a function: the next frame was interrupted, and the previous handles it */
+};
+
+/* Appends the frames, innermost first. */
+void unwind_stack(struct session *session, const struct process *process,
+                  const struct sample_event *sample, const struct stack_copy *stack,
+                  struct stack_frame **frames);
+void unwinder_destroy(struct session *session);
