@@ -53,7 +53,7 @@ VERIFIED_ONCE int enter_handler(struct thread *thread, u32 id, u32 flags, u64 no
 
     if (!thread)
         return false;
-    catch_up(thread, thread->depth, now);
+    charge_time(thread, now, false);
     search = (struct frame_search){.thread = thread, .depth = thread->depth};
     bpf_loop(MAX_LOOP, skip_interrupted_frames, &search, 0);
     interrupted = frame_at(thread, search.depth - 1);
@@ -142,7 +142,7 @@ static __always_inline bool locate_site(struct thread *thread, const struct site
     sight_frame(thread, site);
     if (site->flags & (SITE_ESCAPES | SITE_SWITCHES) && leaves_the_stack(thread->stretch) &&
         !site->enters) {
-        catch_up(thread, thread->depth, now);
+        charge_time(thread, now, false);
         return true;
     }
     if (site->flags & SITE_AFTER_ROOT && thread->depth &&
@@ -211,7 +211,7 @@ VERIFIED_ONCE int was_predicted(struct thread *thread)
 
 static __always_inline bool is_news(struct thread *thread, const struct site *site)
 {
-    if (thread->predicted_count && site->flags & SITE_IN_ITS_STRETCH && was_predicted(thread))
+    if (thread->predicted_count && thread->stretch && site->flags & SITE_IN_ITS_STRETCH && was_predicted(thread))
         return false;
     thread->predicted_count = thread->predicted_passed = 0;
     return true;
@@ -231,7 +231,7 @@ VERIFIED_ONCE int adapt_to_sampling(struct thread *thread, u64 now)
     if (thread->is_sampled)
         return 0;
     thread->is_sampled = true;
-    catch_up(thread, thread->depth, now);
+    charge_time(thread, now, false);
     pop_frames(thread, 1, 0, root->slot - 1, ENDED_EARLIER);
     root->context =
         context_find((struct context_key){0, settings.epoch, root->function}, thread->process);
@@ -312,7 +312,7 @@ static __always_inline void handle_hit(struct thread *thread, const struct site 
     if (frame) {
         set_slow(frame, site->flags & (SITE_SLOW_AFTER | SITE_IN_RUNTIME) || settings.sampled);
         thread->site_context = frame->context;
-        thread->closing_site = site->flags & SITE_CLOSES ? thread->site : 0;
+        thread->closing_site = site->flags & SITE_CLOSES && !settings.sampled ? thread->site : 0;
         thread->site_sp = regs->sp;
         thread->site_root_slot = thread->frames[0].slot;
     }

@@ -79,13 +79,14 @@ static __always_inline void sample_with_stack_copy(struct thread *thread, bool i
     bpf_ringbuf_submit(sample, BPF_RB_NO_WAKEUP);
 }
 
-static __always_inline void leave_cpu(struct thread *thread, bool blocks)
+static __always_inline void leave_cpu(struct thread *thread, bool blocks, bool for_tracer)
 {
     struct sample_event *event;
 
     thread->off_since = bpf_ktime_get_ns();
-    thread->is_blocked = blocks;
-    if (!blocks || !settings.sampled || !has_current_shadow_stack(thread) ||
+    thread->is_blocked = blocks && !for_tracer;
+    thread->is_off_for_tracer = for_tracer;
+    if (!thread->is_blocked || !settings.sampled || !has_current_shadow_stack(thread) ||
         thread->off_since - thread->block_reported_at < BLOCK_REPORT_INTERVAL_NS)
         return;
     event = begin_event_with_stack(thread, EVENT_BLOCK);
@@ -103,7 +104,13 @@ static __always_inline void return_to_cpu(struct thread *thread)
     struct event *event;
 
     thread->off_since = 0;
-    if (thread->is_blocked)
+    if (thread->is_off_for_tracer)
+        add_cost(away);
+    if (!thread->depth || thread->in_probe)
+        return;
+    if (thread->is_off_for_tracer)
+        thread->running_since += thread->running_since ? away : 0;
+    else if (thread->is_blocked)
         thread->blocked_ns += away;
     else
         thread->preempted_ns += away;

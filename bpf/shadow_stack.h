@@ -207,10 +207,9 @@ static __always_inline void learn_trap_cost(struct thread *thread, s64 left_over
         thread->trap_correction = correction;
 }
 
-/* Gives out the time up to `now` and pops all but `keep` frames. */
-VERIFIED_ONCE int catch_up(struct thread *thread, u32 keep, u64 now)
+/* Gives the time up to `now` to the top frame. */
+VERIFIED_ONCE int charge_time(struct thread *thread, u64 now, bool is_disputed)
 {
-    struct slow_search search = {};
     struct context *context;
     struct frame *frame;
     struct site *closing;
@@ -218,12 +217,6 @@ VERIFIED_ONCE int catch_up(struct thread *thread, u32 keep, u64 now)
 
     if (!thread)
         return 0;
-    if (keep < thread->depth) {
-        search = (struct slow_search){.thread = thread, .at = thread->depth, .lowest = keep};
-        REPEAT(2, MAX_LOOP, find_slow_frame, &search);
-        if (search.slow_depth)
-            pop_to_depth(thread, search.slow_depth, ENDED_EARLIER);
-    }
     elapsed = thread->running_since ? now - thread->running_since : 0;
     frame = top_frame(thread);
     context = frame ? context_at(frame->context) : NULL;
@@ -237,7 +230,7 @@ VERIFIED_ONCE int catch_up(struct thread *thread, u32 keep, u64 now)
         __sync_fetch_and_add(&context->blocked_ns, thread->blocked_ns);
         __sync_fetch_and_add(&context->preempted_ns, thread->preempted_ns);
     }
-    if (context && search.disputed) {
+    if (context && is_disputed) {
         __sync_fetch_and_add(&context->disputed_ns,
                              elapsed - thread->blocked_ns - thread->preempted_ns);
         if (thread->own_samples)
@@ -255,6 +248,23 @@ VERIFIED_ONCE int catch_up(struct thread *thread, u32 keep, u64 now)
     thread->running_since = thread->event_time = now;
     thread->blocked_ns = thread->preempted_ns = 0;
     thread->probe_ns = thread->own_samples = thread->rival_samples = 0;
+    return 0;
+}
+
+/* Gives out the time up to `now` and pops all but `keep` frames. */
+VERIFIED_ONCE int catch_up(struct thread *thread, u32 keep, u64 now)
+{
+    struct slow_search search = {};
+
+    if (!thread)
+        return 0;
+    if (keep < thread->depth) {
+        search = (struct slow_search){.thread = thread, .at = thread->depth, .lowest = keep};
+        REPEAT(2, MAX_LOOP, find_slow_frame, &search);
+        if (search.slow_depth)
+            pop_to_depth(thread, search.slow_depth, ENDED_EARLIER);
+    }
+    charge_time(thread, now, search.disputed);
     pop_to_depth(thread, keep, ENDED_EARLIER);
     return 0;
 }

@@ -69,7 +69,7 @@ VERIFIED_ONCE int send_stack(struct thread *thread)
     if (!thread)
         return -1;
     copy.tid = thread->tid;
-    bytes = stack_end(thread, sp, task->thread.fsbase ?: task->thread.gsbase) - copy.first_piece;
+    bytes = stack_end(thread, sp, task->thread.fsbase) - copy.first_piece;
     pieces = ((bytes < MAX_STACK_BYTES ? bytes : MAX_STACK_BYTES) + STACK_PIECE_BYTES - 1) /
              STACK_PIECE_BYTES;
     bpf_loop(pieces, send_stack_piece, &copy, 0);

@@ -13,7 +13,6 @@
 #include "bpf/shared/records.h"
 #include "bpf/shared/tables.h"
 
-#define USER32_CS 0x23
 #define MAX_CHAINED_STRETCHES 16
 #define INLINE_FRAMES 128
 #define MAX_LOOP (1 << 23) /* bpf_loop's own limit */
@@ -72,7 +71,7 @@ struct thread {
     /* Off the CPU, since the clock last moved. */
     u64 off_since, blocked_ns, preempted_ns;
     u64 block_reported_at;
-    bool is_blocked, block_is_reported;
+    bool is_blocked, is_off_for_tracer, block_is_reported;
 
     /* A signal that is being delivered, and the depth at which the outermost handler began. */
     u32 signal, signal_depth;
@@ -259,6 +258,5 @@ static __always_inline void copy_registers(u64 *to, const struct pt_regs *regs)
     to[14] = regs->r14;
     to[15] = regs->r15;
     to[R_FLAGS] = regs->flags;
-    to[R_TLS] = (regs->cs & 0xffff) == USER32_CS ? bpf_get_current_task_btf()->thread.gsbase
-                                                 : bpf_get_current_task_btf()->thread.fsbase;
+    to[R_TLS] = bpf_get_current_task_btf()->thread.fsbase;
 }

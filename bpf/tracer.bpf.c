@@ -9,6 +9,7 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 #define BPF_IDLE_NS 40
 #define SIGNAL_GROUP_EXIT 4
+#define TASK_TRACED 8
 #define SIG_IGN 1
 #define NOT_IN_A_SYSTEM_CALL (~0ULL)
 
@@ -165,9 +166,12 @@ int BPF_PROG(on_switch, bool preempted, struct task_struct *previous, struct tas
              unsigned int previous_state)
 {
     struct thread *thread = thread_of(previous);
+    bool blocks = !preempted && previous_state;
+    bool for_tracer =
+        blocks ? previous_state & TASK_TRACED && settings.hold : next->tgid == tracer_pid;
 
-    if (thread && thread->depth && !thread->in_probe)
-        leave_cpu(thread, !preempted && previous_state);
+    if (thread && ((thread->depth && !thread->in_probe) || (for_tracer && !settings.hold)))
+        leave_cpu(thread, blocks, for_tracer);
     thread = thread_of(next);
     if (thread && thread->off_since)
         return_to_cpu(thread);
@@ -205,7 +209,7 @@ static __always_inline void abandon_extent(struct task_struct *task)
     if (thread->off_since)
         return_to_cpu(thread);
     if (has_current_shadow_stack(thread))
-        catch_up(thread, thread->depth, bpf_ktime_get_ns());
+        charge_time(thread, bpf_ktime_get_ns(), false);
     discard_frames(thread);
 }
 
@@ -271,7 +275,7 @@ int BPF_PROG(on_thread_exit, struct task_struct *task)
         settings.hold = false;
     /* pthread_exit and cancellation end its calls; the end of the whole process does not. */
     if (thread && has_current_shadow_stack(thread) && !(task->signal->flags & SIGNAL_GROUP_EXIT)) {
-        catch_up(thread, thread->depth, bpf_ktime_get_ns());
+        charge_time(thread, bpf_ktime_get_ns(), false);
         pop_to_depth(thread, 0, ENDED_UNWOUND);
     }
     abandon_extent(task);

@@ -15,7 +15,7 @@ struct pid {
 };
 
 struct thread_struct {
-    unsigned long fsbase, gsbase;
+    unsigned long fsbase;
 };
 
 struct mm_struct {

@@ -90,8 +90,10 @@ struct site {
     u64 address;
     stretch_t stretch[2]; /* here and below, [1] is for a branch that is taken */
     u64 hits[2];
-    s64 ns_after; /* with SITE_CLOSES: the time from its hits to the next ones */
-    u32 window_hits;
+    union {
+        s64 ns_after;    /* with SITE_CLOSES: the time from its hits to the next ones */
+        u32 window_hits; /* once the trace is sampled */
+    };
     u32 enters;       /* the function whose entry this site announces */
     s32 frame_offset; /* the return address is at frame_register + frame_offset */
     u16 module;       /* which file the site is in */

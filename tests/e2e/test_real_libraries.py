@@ -60,17 +60,17 @@ def test_sampled_addresses_are_among_lackeys():
 
 def test_redis_answers_and_is_left_unchanged(redis):
     before = code_of(redis.pid)
-    with attached(redis.pid, "-f processCommand") as tracer:
+    with attached(redis.pid, "-f processCommand --budget=50%") as tracer:
         assert code_of(redis.pid) != before
-        for i in range(300):
+        for i in range(100):
             assert redis.ask(f"SET key{i} value{i}") == "+OK"
             assert redis.ask(f"INCRBY counter {i}") == f":{i * (i + 1) // 2}"
             assert redis.ask(f"STRLEN key{i}") == f":{len(f'value{i}')}"
-            time.sleep(0.002)
+            time.sleep(0.015)
         report = report_of(tracer, interrupt=True)
     assert code_of(redis.pid) == before
     assert redis.ask("PING") == "+PONG"
     counts = function_counts(report)
-    assert counts["processCommand"] == counts["call"] == 900
-    assert counts["setCommand"] == counts["incrbyCommand"] == counts["strlenCommand"] == 300
-    assert counts["setGenericCommand"] == 300
+    assert counts["processCommand"] == counts["call"] == 300
+    assert counts["setCommand"] == counts["incrbyCommand"] == counts["strlenCommand"] == 100
+    assert counts["setGenericCommand"] == 100

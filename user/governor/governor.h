@@ -20,16 +20,20 @@ struct gauge {
     enum gauge_state state;
     u32 rank; /* waiting gauges go in lowest first */
     double hit_ns;
+    bool has_own_allowance; /* it matters enough not to compete with the others */
 
     u64 hits;           /* when last observed */
     u64 new_hits;       /* since the time before */
     u64 burst_hits;     /* since the load became too high */
     double recent_hits; /* fading over about a second */
     double hits_per_root;
+    u32 last_window; /* 0 if there has been none since it became hot */
 
     /* In root calls: how much of the trace each kind of count stands for. */
     double covered_until, steady_roots, window_roots;
-    bool is_exact; /* steady since the count began */
+    bool is_active;
+    bool is_untried; /* taken to be hot, but not seen to be */
+    bool is_exact;   /* steady since the count began */
 };
 
 struct governor {
@@ -38,7 +42,8 @@ struct governor {
     double roots;  /* root calls so far, counted or estimated */
     bool is_acute; /* the steady gauges cost far too much in the last turn */
     struct gauge *gauges;
-    u32 next_hot;
+    u32 *active; /* the gauges with recent hits; most have none */
+    u32 windows;
 };
 
 void governor_init(struct governor *governor, double budget);
@@ -47,7 +52,7 @@ void governor_destroy(struct governor *governor);
 struct gauge *governor_gauge(struct governor *governor, u32 index);
 
 /* Once a turn: first each gauge's total hits, then what all of fnbpf has cost. */
-void gauge_observe(struct gauge *gauge, u64 hits);
+void governor_observe(struct governor *governor, u32 index, u64 hits);
 void governor_spend(struct governor *governor, double elapsed_ns, double cost_ns);
 
 /* What the steady gauges have cost of the last second or so. */
@@ -69,7 +74,7 @@ u32 *governor_next_window(struct governor *governor, u32 first);
 double governor_close_window(struct governor *governor, struct gauge *gauge, u64 hits,
                              double window_roots, double root_rate);
 /* The window ended before a root call did. */
-void gauge_window_failed(struct gauge *gauge);
+void governor_void_window(struct governor *governor, struct gauge *gauge, bool was_hit);
 
 /* Counting starts here. */
 void governor_restart(struct governor *governor);

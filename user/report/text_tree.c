@@ -15,7 +15,7 @@ struct row {
     const struct call_node *node; /* NULL for a line that stands for the rest of a node's callees */
     char *label;
     u64 calls, total_ns, error_ns;
-    bool estimated;
+    bool estimated, is_partly_unknown;
 };
 
 struct table {
@@ -123,15 +123,16 @@ static void add_rows(struct table *table, const struct call_node *node, const ch
         rest.calls += (*child)->calls;
         rest.total_ns += (*child)->total_ns;
         rest.error_ns += (*child)->total_error_ns;
+        rest.is_partly_unknown |= !(*child)->counted;
         rest.estimated |= (*child)->estimated;
     }
     table->marks->recursion |= node->recursive;
     table->marks->hidden_rows |= hidden > 0;
-    arrput(table->rows,
-           ((struct row){node,
-                         concat(indent, branch, name, node->recursive ? " ↻" : "",
-                                hidden && !shown ? " …" : "", NULL),
-                         node->calls, node->total_ns, node->total_error_ns, node->estimated}));
+    arrput(table->rows, ((struct row){node,
+                                      concat(indent, branch, name, node->recursive ? " ↻" : "",
+                                             hidden && !shown ? " …" : "", NULL),
+                                      node->calls, node->total_ns, node->total_error_ns,
+                                      node->estimated, false}));
     if (!shown)
         return;
     each (child, node->children) {
@@ -170,8 +171,9 @@ static void print_row(FILE *out, const struct row *row, const struct profile *pr
 {
     const struct call_node *node = row->node;
     bool has_time = !node || !node->recursive;
-    AUTO_FREE char *calls =
-        node && !node->counted ? xstrdup("?") : call_count(row->calls, row->estimated);
+    AUTO_FREE char *calls = (node ? !node->counted : row->is_partly_unknown)
+                                ? xstrdup("?")
+                                : call_count(row->calls, row->estimated);
 
     marks->estimated_count |= row->estimated;
     marks->unknown_count |= node && !node->counted;

@@ -100,6 +100,19 @@ char *process_name(pid_t pid)
     return text_printable(name ?: "?");
 }
 
+int thread_running_cpu(pid_t pid, pid_t tid)
+{
+    enum { FIELDS_FROM_STATE_TO_CPU = 36 };
+    AUTO_FREE char *name = xasprintf("task/%d/stat", tid), *line = read_field(pid, name, "");
+    const char *field = line ? strrchr(line, ')') : NULL;
+
+    if (!field || !text_starts_with(field, ") R"))
+        return -1;
+    for (int skipped = 0; field && skipped <= FIELDS_FROM_STATE_TO_CPU; skipped++)
+        field = strchr(field + 1, ' ');
+    return field ? (int)strtol(field, NULL, 10) : -1;
+}
+
 static pid_t *numbered_entries(const char *path)
 {
     DIR *directory = opendir(path);

@@ -28,6 +28,8 @@ bool process_is_running(pid_t pid);
 pid_t process_live_thread(pid_t pid);
 /* Printable; never NULL. */
 char *process_name(pid_t pid);
+/* -1 unless the thread is running or about to. */
+int thread_running_cpu(pid_t pid, pid_t tid);
 /* These two return vectors. */
 pid_t *process_threads(pid_t pid);
 pid_t *process_descendants(pid_t pid);

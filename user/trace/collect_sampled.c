@@ -13,7 +13,7 @@
 #include <math.h>
 
 /* How far the cost of a trap may be from what was taken off a timed call. */
-#define TRAP_ERROR 0.3
+#define TRAP_ERROR 0.5
 
 struct root_totals {
     double calls, least, most, calls_spread;
@@ -99,7 +99,7 @@ static void prefer_sampled_time(const struct session *session, struct root_total
     double error_ns = 2 * sqrt(totals->samples + 1) * ns_a_sample;
 
     totals->error_ns += totals->calls_spread * totals->time_ns;
-    if (ns_a_sample <= 0 || error_ns >= totals->error_ns)
+    if (ns_a_sample <= 0 || (totals->time_ns && error_ns >= totals->error_ns))
         return;
     totals->time_ns = totals->samples * ns_a_sample + totals->blocked_ns + totals->preempted_ns;
     totals->error_ns =

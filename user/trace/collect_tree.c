@@ -19,7 +19,8 @@ ptrdiff_t find_draft(struct collection *collection, ptrdiff_t parent,
                      const struct context_details *details)
 {
     struct call_node *parent_node = parent < 0 ? NULL : collection->drafts[parent].node;
-    struct node_key key = {parent_node, details->function, details->module, details->site,
+    struct node_key key = {parent_node, details->function, details->module,
+                           call_site(collection->session, details),
                            details->callee ? details->callee->address : 0};
     ptrdiff_t known = hmgeti(collection->draft_by_key, key);
     struct call_node *node;
@@ -29,7 +30,7 @@ ptrdiff_t find_draft(struct collection *collection, ptrdiff_t parent,
     node = profile_add_node(collection->session->profile, parent_node);
     node->function = details->function;
     node->module = details->module;
-    node->site = details->site;
+    node->site = key.site;
     node->offset = key.address;
     node->counted = true;
     arrput(collection->drafts, ((struct draft){.node = node, .parent = parent}));
@@ -240,21 +241,16 @@ static void add_idle_roots(struct collection *collection)
 
     each (root, session->roots) {
         const struct function *function = (*root);
-        struct context_details details = {
-            .function = profile_string(profile, function->name),
-            .module = profile_string(profile, function->module->binary->name),
-            .callee = function,
-        };
+        struct context_details details = {0};
         bool is_listed = false;
 
         if (any_called && arrlen(session->roots) > arrlen(session->options->roots))
             return;
+        describe_call(session, 0, function, true, &details);
         each (node, profile->roots)
             is_listed |= (*node)->function == details.function;
-        if (is_listed)
-            continue;
-        details.site = name_code_position(session, function->module->binary, function->address);
-        find_draft(collection, -1, &details);
+        if (!is_listed)
+            find_draft(collection, -1, &details);
     }
 }
 

@@ -34,7 +34,7 @@ static void announce_context(struct session *session, u32 id)
                                         .context = id,
                                         .parent = parent,
                                         .function = details->function,
-                                        .site = details->site});
+                                        .site = call_site(session, details)});
 }
 
 static void announce_loss(struct session *session, struct trace_event at, u64 count)
@@ -73,7 +73,7 @@ static void write_event(struct session *session, const struct event *raw)
     if (!session->observer->events.write || details->is_label)
         return;
     event.function = event.function ?: details->function;
-    event.site = details->site;
+    event.site = call_site(session, details);
     if (event.has_mutex)
         event.mutex_name = name_variable(session, session->processes[raw->process], event.mutex);
     announce_context(session, event.context);

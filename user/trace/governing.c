@@ -10,11 +10,13 @@
 #include "user/base/memory.h"
 #include "user/trace/meter.h"
 #include "user/trace/plugging.h"
+#include "user/trace/priority.h"
 #include "user/trace/sampled_tree.h"
 #include "user/trace/turns.h"
 #include "user/trace/windows.h"
 
 #include <math.h>
+#include <string.h>
 
 #define STACK_COPY_NS 1500
 #define FIRST_BATCH 8
@@ -23,7 +25,7 @@
 #define RANKS_SETTLED_FIRST 3
 #define RANK_OF_IDLE_CODE 2
 /* Taking more than this out of a busy process at the end would cost over a tenth of that second. */
-#define MAX_STEADY_SITES 4000
+#define MAX_STEADY_SITES 2500
 
 static double hit_ns(const struct session *session, const struct site *site)
 {
@@ -43,21 +45,19 @@ static void observe_gauges(struct session *session)
     double shared_ns[FIRST_SITE_GAUGE] = {0};
 
     site_gauge(session, arrlen(session->plan->sites));
-    for (u32 id = 1; id < arrlen(session->plan->sites); id++) {
-        const struct site *site = &session->kernel.tables.sites[id];
-        u64 hits = site_hits(site);
-
-        gauge_observe(&governor->gauges[FIRST_SITE_GAUGE + id], hits);
-        if (site->role & (ROLE_ROOT | ROLE_LOCK))
-            shared_ns[site->role & ROLE_ROOT ? ROOT_GAUGE : LOCK_GAUGE] +=
-                (double)hits * hit_ns(session, site);
+    for (u32 id = 1; id < arrlen(session->is_plugged); id++) {
+        if (session->is_plugged[id])
+            governor_observe(governor, FIRST_SITE_GAUGE + id,
+                             site_hits(&session->kernel.tables.sites[id]));
     }
-    for (int i = 0; i < FIRST_SITE_GAUGE; i++) {
-        struct gauge *gauge = &governor->gauges[i];
+    each (id, session->governing.shared_sites) {
+        const struct site *site = &session->kernel.tables.sites[*id];
 
-        gauge_observe(
-            gauge, MAX(gauge->hits, (u64)(shared_ns[i] / session->kernel.settings->cheap_hit_ns)));
+        shared_ns[site->role & ROLE_ROOT ? ROOT_GAUGE : LOCK_GAUGE] +=
+            (double)site_hits(site) * hit_ns(session, site);
     }
+    for (u32 i = 0; i < FIRST_SITE_GAUGE; i++)
+        governor_observe(governor, i, (u64)(shared_ns[i] / session->kernel.settings->cheap_hit_ns));
 }
 
 static void count_steady_roots(struct session *session)
@@ -128,8 +128,10 @@ void apply_roles(struct session *session)
         site->role = (site->role & ~ROLE_STEADY) | (is_steady ? ROLE_STEADY : 0);
         wanted = site->module && wants_plug(governing, site);
         governing->steady_sites += is_steady;
-        if (wanted != site_is_plugged(session, id) && site->module)
-            arrput(*(wanted ? &plug : &unplug), id);
+        if (wanted == site_is_plugged(session, id) || !site->module)
+            continue;
+        arrput(*(wanted ? &plug : &unplug), id);
+        site_gauge(session, id)->hits = site_hits(site);
     }
     unplug_sites(session, unplug);
     plug_sites(session, plug);
@@ -155,6 +157,7 @@ static void assign_roles(struct session *session, bool sampled)
 {
     struct governing *governing = &session->governing;
 
+    arrclear(governing->shared_sites);
     for (u32 id = 1; id < arrlen(session->plan->sites); id++) {
         const struct function *function = session->plan->sites[id].function;
         struct site *site = &session->kernel.tables.sites[id];
@@ -165,12 +168,20 @@ static void assign_roles(struct session *session, bool sampled)
         gauge->hit_ns = hit_ns(session, site) + (sampled ? STACK_COPY_NS : BPF_HIT_NS);
         gauge->rank = rank_of(function);
         if (sampled && !(site->flags & SITE_STANDS_FOR_CALL && function->needs & NEED_CALLS))
-            *gauge = (struct gauge){.state = GAUGE_UNUSED};
+            gauge->state = GAUGE_UNUSED, gauge->recent_hits = 0;
         else if (sampled && gauge->state == GAUGE_UNUSED)
             gauge->state = GAUGE_WAITING;
+        /* In code that is known to run, a site's first time in may as well be a window. */
+        if (gauge->state == GAUGE_WAITING && function->is_running && session->options->budget &&
+            session->started_at) {
+            gauge->state = GAUGE_HOT;
+            gauge->is_untried = true;
+        }
         site->role = (site->role & ROLE_WINDOW) | plan_site_roles(session->plan, id) |
                      (gauge->state == GAUGE_STEADY ? ROLE_STEADY : 0);
         governing->has_locks |= site->role & ROLE_LOCK;
+        if (site->role & (ROLE_ROOT | ROLE_LOCK))
+            arrput(governing->shared_sites, id);
     }
     for (int i = 0; i < FIRST_SITE_GAUGE; i++)
         governing->governor.gauges[i].hit_ns = session->kernel.settings->cheap_hit_ns;
@@ -298,7 +309,7 @@ void governing_start(struct session *session)
     bool affordable = true;
 
     governing->is_starting = false;
-    settle_accounts(session);
+    meter_read(session);
     while (done < arrlen(sites) && affordable && !governing->has_too_many_sites &&
            !session->should_stop) {
         AUTO_ARRFREE u32 *batch = NULL;
@@ -342,8 +353,10 @@ void governing_restart(struct session *session)
     governing->sampled_cpu_ns = -target_own_cpu_ns(session, &(double){0});
     settings->epoch = governing->epoch + (governing->root_was_hot ? WINDOW_EPOCH : 0);
     governor_restart(&governing->governor);
-    restart_root_estimates(session);
     sampled_reset(session->sampled);
+    memset(governing->spent_on, 0, sizeof governing->spent_on);
+    governing->ranks_have_changed = true;
+    restart_root_estimates(session);
     apply_roles(session);
 }
 
@@ -353,6 +366,10 @@ void govern(struct session *session)
     const struct governor *governor = &governing->governor;
 
     settle_accounts(session);
+    if (session->options->budget && now_ns() >= governing->next_move_at) {
+        keep_off_cpus_of((pid_t)session->profile->pid);
+        governing->next_move_at = now_ns() + 200 * MILLISECOND;
+    }
     if (!session->kernel.settings->sampled) {
         if (session->options->budget && !governor_affords_everything(governor))
             begin_sampling(session);
@@ -361,18 +378,25 @@ void govern(struct session *session)
     if (arrlen(session->plan->queue) || governing->ranks_have_changed)
         commit_plan(session);
     governing->ranks_have_changed = false;
-    if (!session->options->budget || governor->credit_ns <= 0)
+    if (!session->options->budget)
         return;
-    /* Sites that have never been in get a share like that of a kind of window. */
-    if ((governing->spent_on[NO_WINDOW] <= governing->spent_on[WINDOW_OF_CALLS] ||
-         now_ns() < governing->next_window_at || !session->started_at) &&
+    /* Without the root's rate no figure is worth anything, so that is measured even on credit. */
+    if (!session->kernel.settings->roots_are_steady && now_ns() >= governing->next_rate_at) {
+        run_root_windows(session);
+        return;
+    }
+    if (governor->credit_ns <= 0)
+        return;
+    /* Sites in code that has not been seen to run get a third of what the windows of calls get. */
+    if ((governing->spent_on[NO_WINDOW] * 3 <= governing->spent_on[WINDOW_OF_CALLS] ||
+         !session->started_at) &&
         plug_waiting_sites(session, session->started_at ? ~0U : RANKS_SETTLED_FIRST)) {
         double before = session->meter.total_ns;
 
         look_at_new_sites(session);
         governing->spent_on[NO_WINDOW] += session->meter.total_ns - before;
     } else if (now_ns() >= governing->next_window_at && !run_next_window(session)) {
-        governing->spent_on[WINDOW_OF_CALLS] = governing->spent_on[NO_WINDOW];
+        governing->spent_on[NO_WINDOW] = 0;
     }
 }
 
@@ -391,5 +415,6 @@ void governing_destroy(struct governing *governing)
 {
     governor_destroy(&governing->governor);
     arrfree(governing->reported_weight);
+    arrfree(governing->shared_sites);
     hmfree(governing->root_estimates);
 }

@@ -9,7 +9,7 @@
 #include <linux/perf_event.h>
 #include <sys/syscall.h>
 
-#define MAX_CLOSING_THREADS 256
+#define MAX_CLOSING_THREADS 128
 
 /* The link_create part of union bpf_attr. */
 struct uprobe_multi_attributes {

@@ -2,6 +2,7 @@
 
 #include "user/base/clock.h"
 #include "user/base/containers.h"
+#include "user/trace/priority.h"
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
@@ -72,6 +73,18 @@ static double coarse_cpu_ns(const struct session *session)
     return total;
 }
 
+void meter_look_at_target(struct session *session)
+{
+    struct meter *meter = &session->meter;
+    double cpu_ns = coarse_cpu_ns(session);
+    u64 now = now_ns();
+
+    meter->busy =
+        meter->cpu_ns ? fmax(cpu_ns - meter->cpu_ns, 0) / (double)(now - meter->cpu_read_at) : 0;
+    meter->cpu_ns = cpu_ns;
+    meter->cpu_read_at = now;
+}
+
 struct meter_reading meter_read(struct session *session)
 {
     struct meter *meter = &session->meter;
@@ -79,18 +92,17 @@ struct meter_reading meter_read(struct session *session)
     struct meter_reading reading = {(double)(now - (meter->read_at ?: now)),
                                     read_probe_cost(session, true) + meter->patch_ns};
 
+    if (meter->crowded_cpus) {
+        double used_ns = own_cpu_ns();
+
+        reading.cost_ns += (used_ns - meter->own_cpu_ns) / meter->crowded_cpus;
+        meter->own_cpu_ns = used_ns;
+    }
     meter->total_ns += reading.cost_ns;
     meter->patch_ns = 0;
     meter->read_at = now;
-    if (session->options->budget && now - meter->cpu_read_at >= BUSY_INTERVAL_NS) {
-        double cpu_ns = coarse_cpu_ns(session);
-
-        meter->busy = meter->cpu_ns
-                          ? fmax(cpu_ns - meter->cpu_ns, 0) / (double)(now - meter->cpu_read_at)
-                          : 0;
-        meter->cpu_ns = cpu_ns;
-        meter->cpu_read_at = now;
-    }
+    if (session->options->budget && now - meter->cpu_read_at >= BUSY_INTERVAL_NS)
+        meter_look_at_target(session);
     return reading;
 }
 

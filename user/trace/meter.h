@@ -13,6 +13,8 @@ struct meter_reading meter_read(struct session *session);
 double meter_peek(struct session *session);
 /* Over all of the target's threads: their CPU time less the probes' part, and that part. */
 double target_own_cpu_ns(struct session *session, double *probe_ns);
+/* Updates how busy it has been since the last look. */
+void meter_look_at_target(struct session *session);
 /* Charges for rewriting so many instructions in the target. */
 void meter_charge_patches(struct session *session, size_t count);
 void meter_destroy(struct meter *meter);

@@ -31,18 +31,39 @@ const char *name_function_at(struct session *session, struct binary *binary, u64
     return name_symbol(session, name);
 }
 
+/* Nobody asked about the inside of libc, and unpacking its debug information takes long. */
+static bool has_useful_lines(const struct session *session, const struct binary *binary)
+{
+    each (module, session->plan->modules) {
+        if (*module && (*module)->binary == binary &&
+            (!(*module)->is_runtime || (*module)->is_followed))
+            return true;
+    }
+    return false;
+}
+
 const char *name_code_position(struct session *session, struct binary *binary, u64 address)
 {
     const struct symbol *symbol = symbol_containing(binary_functions(binary), address);
     AUTO_FREE char *name = NULL;
     struct source_line line;
 
-    if (binary_source_line(binary, address, &line) && line.number)
+    if (has_useful_lines(session, binary) && binary_source_line(binary, address, &line) &&
+        line.number)
         return profile_format(session->profile, "%s:%d", text_base_name(line.path), line.number);
     if (!symbol)
         return profile_format(session->profile, "%s+0x%lx", binary->name, address);
     name = name_without_signature(symbol->name);
     return profile_format(session->profile, "%s+0x%lx", name, address - symbol->address);
+}
+
+static const char *name_definition(struct session *session, const struct function *function)
+{
+    struct binary *binary = function->module->binary;
+
+    return binary_source_line(binary, function->address, &(struct source_line){0})
+               ? name_code_position(session, binary, function->address)
+               : profile_format(session->profile, "%s+0x%lx", binary->name, function->address);
 }
 
 const char *name_variable(struct session *session, const struct process *process, u64 address)
@@ -86,9 +107,16 @@ void describe_call(struct session *session, u32 point, const struct function *ca
                             : profile_string(session->profile, callee ? callee->name : "[signal]");
     details->module = profile_string(session->profile,
                                      callee && callee->module ? callee->module->binary->name : "");
-    details->site = is_root && callee
-                        ? name_code_position(session, callee->module->binary, callee->address)
-                        : name_call_site(session, point);
+    details->point = point;
+    details->is_root = is_root;
+}
+
+const char *call_site(struct session *session, const struct context_details *details)
+{
+    if (details->site)
+        return details->site;
+    return details->is_root ? name_definition(session, details->callee)
+                            : name_call_site(session, details->point);
 }
 
 static void describe(struct session *session, const struct context *context,

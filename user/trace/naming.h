@@ -8,6 +8,8 @@ struct context_details *context_details(struct session *session, u32 context);
 /* Fills in the names, once. `callee` is NULL for a signal. */
 void describe_call(struct session *session, u32 point, const struct function *callee, bool is_root,
                    struct context_details *details);
+/* Apart from the rest, because it may have to load debug information. */
+const char *call_site(struct session *session, const struct context_details *details);
 /* file:line, or failing that function+0xOFFSET. */
 const char *name_code_position(struct session *session, struct binary *binary, u64 address);
 const char *name_function_at(struct session *session, struct binary *binary, u64 address);

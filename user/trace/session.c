@@ -10,6 +10,7 @@
 #include "user/trace/governing.h"
 #include "user/trace/meter.h"
 #include "user/trace/plugging.h"
+#include "user/trace/priority.h"
 #include "user/trace/processes.h"
 #include "user/trace/reads.h"
 #include "user/trace/requests.h"
@@ -25,6 +26,7 @@
 #include <sys/epoll.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <sys/sysinfo.h>
 
 #define TURN_NS (10 * MILLISECOND)
 #define SHORTEST_SAMPLE_PERIOD_NS                                                                  \
@@ -33,8 +35,6 @@
 #define PROGRESS_INTERVAL_NS (200 * MILLISECOND)
 #define WARM_UP_QUIET_NS (50 * MILLISECOND)
 #define WARM_UP_LIMIT_NS SECOND
-#define RAISED_PRIORITY (-15)
-#define LOWERED_PRIORITY 10
 
 struct session *session_create(const struct trace_options *options,
                                const struct trace_observer *observer)
@@ -55,6 +55,7 @@ struct session *session_create(const struct trace_options *options,
     governor_init(&session->governing.governor, options->budget);
     for (u32 i = 0; i < FIRST_SITE_GAUGE; i++)
         governor_gauge(&session->governing.governor, i)->state = GAUGE_STEADY;
+    session->governing.governor.gauges[ROOT_GAUGE].has_own_allowance = true;
     return session;
 }
 
@@ -132,18 +133,6 @@ static bool take_signals(struct session *session)
            launch_prepare(&session->launch, session->options->command, &before, session->error);
 }
 
-/*
- * Probes must go out promptly, and a waiting command must get its answer. But start-up and the
- * report should take no CPU from a target that has a budget.
- */
-static void set_urgency(const struct session *session, bool urgent)
-{
-    setpriority(PRIO_PROCESS, 0,
-                urgent || !session->options->budget || session->options->command
-                    ? RAISED_PRIORITY
-                    : LOWERED_PRIORITY);
-}
-
 /* After the command has been forked, which must not inherit it. */
 static void raise_file_limit(void)
 {
@@ -199,6 +188,17 @@ static bool load(struct session *session)
     return true;
 }
 
+/* Start-up cannot be cut into small pieces, so on a crowded machine it pauses between the large
+ * ones. */
+static void rest_from_work(struct session *session)
+{
+    double cost_ns = session->meter.crowded_cpus ? meter_read(session).cost_ns : 0;
+    u64 until = now_ns() + (u64)MIN(cost_ns / (1.2 * session->options->budget), SECOND);
+
+    while (cost_ns && now_ns() < until && !session->should_stop)
+        take_turn(session, until - now_ns());
+}
+
 static bool attach_to(struct session *session, pid_t pid, struct error *error)
 {
     struct process *process = process_follow(session, pid);
@@ -225,8 +225,8 @@ static bool attach(struct session *session)
         attach_to(session, *descendant, &ignored);
     session->roots_were_checked = true;
     check_roots_were_found(session, true);
+    meter_look_at_target(session);
     session->governing.is_starting = true;
-    meter_read(session);
     if (session->failed || !commit_plan(session))
         return false;
     each (process, session->live)
@@ -234,7 +234,8 @@ static bool attach(struct session *session)
     /* Long enough to see how busy it is. */
     if (session->options->budget)
         take_turn(session, 2 * TURN_NS);
-    set_urgency(session, true);
+    rest_from_work(session);
+    set_urgency(true);
     governing_start(session);
     if (!session->kernel.settings->sampled)
         session->kernel.settings->epoch = session->epoch;
@@ -337,7 +338,11 @@ static bool start(struct session *session)
     if (!describe_target(session) || !take_signals(session))
         return false;
     raise_file_limit();
-    set_urgency(session, false);
+    if (session->options->budget && !session->options->command && machine_is_crowded())
+        session->meter.crowded_cpus = get_nprocs();
+    set_urgency(!session->meter.crowded_cpus);
+    if (session->options->budget && !session->options->command)
+        keep_off_cpus_of((pid_t)session->profile->pid);
     if (!load(session))
         return false;
     if (session->options->command) {
@@ -346,6 +351,7 @@ static bool start(struct session *session)
         while (!session->should_stop && !session->roots_were_checked)
             take_turn(session, TURN_NS);
     } else {
+        rest_from_work(session);
         if (!attach(session))
             return false;
         if (!session->observer->events.write)
@@ -411,7 +417,6 @@ bool session_run(struct session *session, struct profile *profile, struct error 
     profile->duration_ns = now_ns() - session->started_at;
     kernel_flush_threads(&session->kernel);
     detach_everything(session);
-    set_urgency(session, false);
     while (consume_events(session))
         continue;
     announce_remaining_losses(session);

@@ -50,8 +50,11 @@ struct known_program {
 
 /* What is known about one of BPF's contexts. */
 struct context_details {
-    const char *function, *module, *site;
+    const char *function, *module;
+    const char *site; /* see call_site() */
     const struct function *callee;
+    u32 point;
+    bool is_root;
     bool announced;
     bool is_label; /* not a call after all */
     u64 reads, read_bytes;
@@ -61,6 +64,8 @@ struct meter {
     u64 *costs, *costs_now; /* by CPU */
     double total_ns;        /* for the thread that paid most */
     double total_at_start_ns, patch_ns;
+    int crowded_cpus; /* how many there are, if none was idle when fnbpf started */
+    double own_cpu_ns;
     double busy, cpu_ns; /* how many CPUs the target has kept busy lately */
     u64 read_at, cpu_read_at;
 };
@@ -89,11 +94,12 @@ struct governing {
     bool ranks_have_changed, is_starting, has_too_many_sites, root_was_hot, has_locks;
     u32 epoch; /* of the sampled part of the trace; 0 before it */
     u32 steady_sites;
+    u32 *shared_sites; /* of the root and the locks */
     u64 began_at;
 
     enum window_kind window_kind;
     u32 window;
-    u64 next_window_at;
+    u64 next_window_at, next_rate_at, next_move_at;
     double spent_on[WINDOW_KINDS];
     double *reported_weight; /* by site, in this window */
     double lock_window_roots;

@@ -13,19 +13,21 @@
 #define POLL_NS (200 * MICROSECOND)
 #define LONGEST_OPEN_NS (50 * MILLISECOND)
 #define LONGEST_WAIT_NS SECOND
+#define RATE_SHARE 0.04 /* of the budget, at the least */
 #define LEAST_CPU_NS 50e3
-/* How far a trap in the target may be from one in the calibration loop. */
-#define TRAP_ERROR 0.3
+/* How much cheaper and dearer a trap in the target may be than one in the calibration loop. */
+#define TRAP_CHEAPER 0.25
+#define TRAP_DEARER 1.0
 
 static const struct {
     double share;   /* of what is spent on windows */
     double cost_ns; /* it closes after costing this much */
     u64 roots;      /* and seeing this many */
 } kinds[WINDOW_KINDS] = {
-    [WINDOW_OF_RATE] = {0.35, 0.6e6, 8},
-    [WINDOW_OF_LATENCY] = {0.1, 0.6e6, 4},
-    [WINDOW_OF_CALLS] = {0.45, 1e6, 1},
-    [WINDOW_OF_LOCKS] = {0.1, 1e6, 1},
+    [WINDOW_OF_RATE] = {0.25, 0.4e6, 8},
+    [WINDOW_OF_LATENCY] = {0.07, 0.4e6, 4},
+    [WINDOW_OF_CALLS] = {0.61, 0.8e6, 1},
+    [WINDOW_OF_LOCKS] = {0.07, 0.8e6, 1},
 };
 
 void begin_estimating_roots(struct session *session)
@@ -33,8 +35,7 @@ void begin_estimating_roots(struct session *session)
     double probe_ns;
 
     session->governing.counted_cpu_ns = target_own_cpu_ns(session, &probe_ns);
-    session->governing.spent_on[WINDOW_OF_RATE] = -INFINITY;
-    session->governing.next_window_at = 0;
+    session->governing.next_rate_at = 0;
 }
 
 void estimate_roots(struct session *session)
@@ -97,7 +98,10 @@ static void stay_open(struct session *session, const struct entry_site *entries)
     while (open_ns < (roots || kind == WINDOW_OF_RATE ? LONGEST_OPEN_NS : 4 * LONGEST_OPEN_NS) &&
            !is_too_dear(session) &&
            (meter_peek(session) < kinds[kind].cost_ns || roots < kinds[kind].roots)) {
-        take_turn(session, MAX(POLL_NS, MIN(open_ns / 4, MILLISECOND)));
+        /* Each look may take the target's CPU for a moment, so the first is timed to be the last.
+         */
+        take_turn(session, MIN(MAX(open_ns ? open_ns / 2 : kinds[kind].cost_ns * 1.2, POLL_NS),
+                               2 * MILLISECOND));
         roots = entries ? entries_since(entries) : session->kernel.counters->window_roots_begun;
         open_ns = now_ns() - began;
         session->kernel.settings->traps_distort_samples =
@@ -109,10 +113,9 @@ static void record_rates(struct session *session, const struct entry_site *entri
                          double probe_ns)
 {
     struct governing *governing = &session->governing;
-    double error_ns = probe_ns * TRAP_ERROR, total_rate = 0;
-
+    double shortest_ns = cpu_ns - probe_ns * TRAP_DEARER, total_rate = 0;
     /* A root that is much quicker than a trap can come out at no time at all. */
-    double likely_ns = fmax(cpu_ns, error_ns / 10);
+    double likely_ns = fmax(cpu_ns, probe_ns / 30);
 
     each (entry, entries) {
         u32 function = entry->site->enters;
@@ -122,10 +125,10 @@ static void record_rates(struct session *session, const struct entry_site *entri
             hmputs(governing->root_estimates, (struct root_estimate){.key = function});
         root = hmgetp(governing->root_estimates, function);
         root->rate = (double)entry->hits / likely_ns;
-        root->least_rate = (double)entry->hits / (likely_ns + error_ns);
-        root->most_rate = cpu_ns > error_ns ? (double)entry->hits / (cpu_ns - error_ns)
-                          : entry->hits     ? INFINITY
-                                            : 0;
+        root->least_rate = (double)entry->hits / (likely_ns + probe_ns * TRAP_CHEAPER);
+        root->most_rate = shortest_ns > 0 ? (double)entry->hits / shortest_ns
+                          : entry->hits   ? INFINITY
+                                          : 0;
         total_rate += root->rate;
     }
     governing->rate_sum += total_rate;
@@ -238,8 +241,11 @@ static void count_calls(struct session *session, const u32 *group)
         *weight *= roots ? governor_close_window(&governing->governor, gauge,
                                                  hits_before[index - group], roots, rate)
                          : 0;
-        if (!roots && session->kernel.counters->window_roots_begun && hits_before[index - group])
-            gauge_window_failed(gauge);
+        if (!roots)
+            governor_void_window(&governing->governor, gauge,
+                                 session->kernel.counters->window_roots_begun &&
+                                     hits_before[index - group]);
+        gauge->hits = site_hits(&sites[site]);
     }
     each (id, tree->in_this_window) {
         struct sampled_node *node = &tree->nodes[*id];
@@ -280,26 +286,19 @@ static enum window_kind choose_kind(struct session *session, bool has_hot_calls)
     }
     /* A kind that is not wanted now saves nothing up for later. */
     for (enum window_kind kind = WINDOW_OF_RATE; kind < WINDOW_KINDS && best; kind++) {
-        if (!wanted[kind] && isfinite(governing->spent_on[best]))
+        if (!wanted[kind])
             governing->spent_on[kind] =
                 governing->spent_on[best] / kinds[best].share * kinds[kind].share;
     }
     return best;
 }
 
-bool run_next_window(struct session *session)
+static void run_window(struct session *session, enum window_kind kind, const u32 *group)
 {
     struct governing *governing = &session->governing;
-    u32 next_hot = governing->governor.next_hot;
-    AUTO_ARRFREE u32 *group = governor_next_window(&governing->governor, FIRST_SITE_GAUGE);
-    enum window_kind kind = choose_kind(session, group);
     double before = session->meter.total_ns;
     u64 began = now_ns();
 
-    if (!kind)
-        return false;
-    if (kind != WINDOW_OF_CALLS)
-        governing->governor.next_hot = next_hot;
     each (index, kind == WINDOW_OF_CALLS ? group : NULL) {
         struct site *site = &session->kernel.tables.sites[*index - FIRST_SITE_GAUGE];
 
@@ -324,10 +323,25 @@ bool run_next_window(struct session *session)
     }
     close_window(session);
     settle_accounts(session);
-    if (!isfinite(governing->spent_on[kind]))
-        governing->spent_on[kind] = governing->spent_on[WINDOW_OF_LATENCY] /
-                                    kinds[WINDOW_OF_LATENCY].share * kinds[kind].share;
     governing->spent_on[kind] += fmax(session->meter.total_ns - before, kinds[kind].cost_ns);
     governing->next_window_at = now_ns() + MIN(now_ns() - began, LONGEST_OPEN_NS);
-    return true;
+    if (kind == WINDOW_OF_RATE)
+        governing->next_rate_at = now_ns() + (u64)(kinds[kind].cost_ns / (session->options->budget * RATE_SHARE));
+}
+
+bool run_next_window(struct session *session)
+{
+    AUTO_ARRFREE u32 *group = governor_next_window(&session->governing.governor, FIRST_SITE_GAUGE);
+    enum window_kind kind = choose_kind(session, group);
+
+    if (kind)
+        run_window(session, kind, group);
+    return kind;
+}
+
+void run_root_windows(struct session *session)
+{
+    run_window(session, WINDOW_OF_RATE, NULL);
+    if (!session->kernel.settings->roots_are_steady && (u64)session->governing.rate_windows % 4 == 1)
+        run_window(session, WINDOW_OF_LATENCY, NULL);
 }
