@@ -211,7 +211,8 @@ VERIFIED_ONCE int was_predicted(struct thread *thread)
 
 static __always_inline bool is_news(struct thread *thread, const struct site *site)
 {
-    if (thread->predicted_count && thread->stretch && site->flags & SITE_IN_ITS_STRETCH && was_predicted(thread))
+    if (thread->predicted_count && thread->stretch && site->flags & SITE_IN_ITS_STRETCH &&
+        was_predicted(thread))
         return false;
     thread->predicted_count = thread->predicted_passed = 0;
     return true;

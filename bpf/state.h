@@ -249,7 +249,7 @@ static __always_inline void copy_registers(u64 *to, const struct pt_regs *regs)
     to[R_BP] = regs->bp;
     to[R_SI] = regs->si;
     to[R_DI] = regs->di;
-    to[8] = regs->r8;
+    to[R_8] = regs->r8;
     to[9] = regs->r9;
     to[10] = regs->r10;
     to[11] = regs->r11;

@@ -10,6 +10,7 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 #define BPF_IDLE_NS 40
 #define SIGNAL_GROUP_EXIT 4
 #define TASK_TRACED 8
+#define MREMAP_FIXED 2
 #define SIG_IGN 1
 #define NOT_IN_A_SYSTEM_CALL (~0ULL)
 
@@ -43,17 +44,27 @@ static __always_inline void run_hook(struct task_struct *task, const struct site
     struct thread *thread = thread_of(task);
     u64 began = bpf_ktime_get_ns();
 
-    if (site->flags & SITE_SIGACTION) {
+    if (site->hook == HOOK_SIGACTION) {
         request.subject = handler_being_set(site, regs);
-    } else {
+        if (!request.subject)
+            return;
+    } else if (site->hook <= HOOK_FORK) {
         request.subject = visible_id(task);
-        request.point = bpf_ktime_get_ns(); /* makes it unlike the last one */
-        request.kind = site->flags & SITE_FORK ? REQUEST_FORK : REQUEST_LIBRARIES;
+        request.point = began; /* makes it unlike the last one */
+        request.kind = site->hook == HOOK_FORK ? REQUEST_FORK : REQUEST_LIBRARIES;
+    } else {
+        u64 destination = site->hook == HOOK_MREMAP ? regs->r8 : regs->di;
+
+        if ((site->hook == HOOK_MREMAP && !(regs->cx & MREMAP_FIXED)) ||
+            destination >= task->mm->end_code || destination + regs->si <= task->mm->start_code)
+            return;
+        request.subject = regs->di - destination;
+        request.point = began;
+        request.kind = REQUEST_CODE_COPY;
     }
     if (thread)
         thread->in_probe = true;
-    if (request.subject)
-        ask(&request);
+    ask(&request);
     if (thread) {
         thread->in_probe = false;
         thread->running_since += thread->running_since ? bpf_ktime_get_ns() - began : 0;

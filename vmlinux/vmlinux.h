@@ -19,7 +19,7 @@ struct thread_struct {
 };
 
 struct mm_struct {
-    unsigned long start_stack;
+    unsigned long start_code, end_code, start_stack;
 };
 
 struct sigaction {

@@ -19,6 +19,7 @@ enum recipe_register {
     R_BP,
     R_SI,
     R_DI,
+    R_8,
     R_GENERAL_COUNT = 16,
     R_FLAGS = R_GENERAL_COUNT,
     R_TLS,     /* the thread pointer */

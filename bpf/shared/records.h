@@ -112,10 +112,12 @@ enum request_kind {
     REQUEST_HANDLER,     /* subject: the address of a signal handler */
     REQUEST_CONTEXTS,    /* subject: a chunk that the tree needs */
     REQUEST_LIBRARIES,   /* the loader has changed the list of libraries */
-    REQUEST_FORK,        /* subject: a thread that is about to fork */
-    REQUEST_CHILD,       /* subject: the pid of a new child; `process` is its parent's pid */
-    REQUEST_VFORK,       /* likewise, for one that borrows its parent's memory */
-    REQUEST_EXEC,        /* subject: the pid */
+    REQUEST_CODE_COPY, /* subject: how far from the program's code a copy lies that is to replace it
+                        */
+    REQUEST_FORK,      /* subject: a thread that is about to fork */
+    REQUEST_CHILD,     /* subject: the pid of a new child; `process` is its parent's pid */
+    REQUEST_VFORK,     /* likewise, for one that borrows its parent's memory */
+    REQUEST_EXEC,      /* subject: the pid */
 };
 
 struct request {

@@ -70,13 +70,17 @@ enum site_flag {
     SITE_AFTER_ROOT = 1 << 9,       /* in a root's caller, where only a return leads */
     SITE_CLOSES = 1 << 10,          /* parts the time of a call from that of its caller */
     SITE_STANDS_FOR_CALL = 1 << 11, /* alone announces every pass through a call or tail call */
-    SITE_LOADER = 1 << 12,          /* the dynamic loader's hook for debuggers */
-    SITE_FORK = 1 << 13,            /* a child is about to be made */
-    SITE_SIGACTION = 1 << 14,       /* a signal handler is about to be set */
-    SITE_CALIBRATION = 1 << 15,     /* in fnbpf itself */
+    SITE_IS_HOOK = 1 << 12,         /* `hook` says what its function is about to do */
+    SITE_CALIBRATION = 1 << 13,     /* in fnbpf itself */
 };
 
-#define SITE_IS_HOOK (SITE_LOADER | SITE_FORK | SITE_SIGACTION)
+enum hook {
+    HOOK_LOADER, /* the dynamic loader's own hook for debuggers */
+    HOOK_FORK,   /* or exec */
+    HOOK_SIGACTION,
+    HOOK_MPROTECT,
+    HOOK_MREMAP,
+};
 
 /* What a site does once the trace is sampled. */
 enum site_role {
@@ -100,7 +104,7 @@ struct site {
     u16 flags;
     u8 frame_register;
     u8 return_distance; /* with SITE_AFTER_ROOT: how far before it the return address is */
-    u8 condition;
+    u8 condition : 4, hook : 4;
     u8 role;
 };
 

@@ -1,3 +1,6 @@
+import tempfile
+from pathlib import Path
+
 import pytest
 
 from support.redis import redis_server
@@ -7,3 +10,11 @@ from support.redis import redis_server
 def redis():
     with redis_server() as server:
         yield server
+
+
+@pytest.fixture
+def open_folder():
+    """One that every user can write to."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o777)
+        yield Path(folder)

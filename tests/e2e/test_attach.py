@@ -24,7 +24,7 @@ def test_until_the_target_exits(server):
 
 
 def test_threads_that_start_later(server):
-    with waiting(server, "threads", 50) as target, attached(target.pid, "-f handle") as tracer:
+    with waiting(server, "threads", 50) as target, attached(target.pid, "-f handle --budget=off") as tracer:
         release(target)
         assert paths(report_of(tracer)) == {"handle": 1000, "handle/leaf": 1000}
 

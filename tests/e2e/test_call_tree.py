@@ -13,6 +13,13 @@ BUILDS = [
     "gcc -O2 -static",
     "gcc -O2 -fno-asynchronous-unwind-tables",
     "clang -O2 -fuse-ld=lld",
+    "gcc -O2 -m32",
+    "gcc -O2 -m32 -static -fno-pie",
+    "clang -O2 -m32",
+    "musl-gcc -O2",
+    "musl-gcc -O2 -static",
+    "gcc -O2 -mindirect-branch=thunk -mfunction-return=thunk",
+    "gcc -O2 -mcmodel=large",
 ]
 
 TREES = {
@@ -61,7 +68,7 @@ def test_every_way_of_calling(build):
         "jumps_out/descend/jump_to": 5, "jumps_out/descend/jump_to/longjmp": 5}
 
 
-@pytest.mark.parametrize("build", ["gcc -O0", "gcc -O2", "gcc -O2 -static", "clang -O2"])
+@pytest.mark.parametrize("build", ["gcc -O0", "gcc -O2", "gcc -O2 -static", "clang -O2", "gcc -O2 -m32"])
 def test_exceptions_and_virtual_calls(build):
     objects = program("objects.cpp", build)
     report = trace("-f geometry::total -f catches -f throws_out", objects)
@@ -85,7 +92,7 @@ def test_callbacks_from_the_cpp_runtime(build):
     assert counts["Counter::overflow(int)"] == 10 * len("four12")
 
 
-@pytest.mark.parametrize("seed", range(28))
+@pytest.mark.parametrize("seed", range(42))
 def test_random_programs_agree_with_their_own_counts(seed, tmp_path):
     source = tmp_path / "random.c"
     source.write_text(random_program(seed))
@@ -113,8 +120,8 @@ def test_call_sites_are_source_lines():
 
 def test_indirect_calls_are_not_single_stepped():
     report = trace("-f pointers", program("shapes.c"))
-    loader_hook, longjmps_elsewhere = 2, 15
-    assert report["probes"]["stepped_hits"] <= loader_hook + longjmps_elsewhere
+    elsewhere = trace("-f never_called", program("shapes.c"))["probes"]["stepped_hits"]
+    assert report["probes"]["stepped_hits"] == elsewhere
 
 
 @pytest.mark.parametrize("options, tree", [

@@ -14,7 +14,7 @@ def mutexes(report):
 @pytest.mark.parametrize("build, options", [
     ("gcc -O2", ""), ("gcc -O0", ""), ("gcc -O2 -static", ""), ("gcc -O2 -fno-plt", ""),
     ("gcc -O2", "-D 0"), ("gcc -O2", "-D 2"), ("gcc -O2", "-N increment"),
-    ("gcc -O2", "--into libc")])
+    ("gcc -O2", "--into libc"), ("gcc -O2 -m32", ""), ("gcc -O2 -m32", "-D 0"), ("musl-gcc -O2", "")])
 def test_only_locks_in_the_extent_are_counted(build, options):
     report = trace(f"-f count {options}", program("locks.c", build))
     assert figures(report["stdout"])["counter"] == 8000

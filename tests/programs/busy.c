@@ -65,6 +65,19 @@ KEEP long handle(long id)
     return x + 1;
 }
 
+/* What `handle` returns, without calling anything that is probed. */
+static long expected(long x)
+{
+    const long steps[] = {rounds, rounds * 6, rounds};
+
+    for (int part = 0; part < 3; part++) {
+        for (long i = 0; i < steps[part]; i++)
+            x = x * 6364136223846793005 + 1;
+        x += part != 1;
+    }
+    return x + 1;
+}
+
 static void *serve(void *unused)
 {
     for (long id = 0;; calls = ++id) {
@@ -72,6 +85,8 @@ static void *serve(void *unused)
         long began = is_timed ? clock_ns(CLOCK_MONOTONIC) : 0;
 
         sink = handle(id);
+        if (id % 4099 == 0 && sink != expected(id))
+            abort();
         if (is_timed)
             latencies[id / 257 % TIMED] = clock_ns(CLOCK_MONOTONIC) - began;
         if (id % 1000 == 0)

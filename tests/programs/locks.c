@@ -6,8 +6,7 @@
 
 pthread_mutex_t counter_lock = PTHREAD_MUTEX_INITIALIZER, slow_lock = PTHREAD_MUTEX_INITIALIZER;
 pthread_mutex_t outside_lock = PTHREAD_MUTEX_INITIALIZER;
-pthread_mutex_t nested_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-pthread_mutex_t checked_lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+pthread_mutex_t nested_lock, checked_lock;
 struct {
     long header;
     pthread_mutex_t lock;
@@ -76,10 +75,21 @@ KEEP void varieties(void)
     pthread_mutex_unlock(&shard.lock);
 }
 
+static void initialise(pthread_mutex_t *mutex, int type)
+{
+    pthread_mutexattr_t attributes;
+
+    pthread_mutexattr_init(&attributes);
+    pthread_mutexattr_settype(&attributes, type);
+    pthread_mutex_init(mutex, &attributes);
+}
+
 int main(void)
 {
     pthread_t threads[4];
 
+    initialise(&nested_lock, PTHREAD_MUTEX_RECURSIVE);
+    initialise(&checked_lock, PTHREAD_MUTEX_ERRORCHECK);
     for (int i = 0; i < 4; i++)
         pthread_create(&threads[i], NULL, count_a_lot, NULL);
     for (int i = 0; i < 4; i++)

@@ -226,6 +226,11 @@ KEEP int grows_stack(int x)
     return space[0] = (char)leaf(x);
 }
 
+KEEP void never_called(void)
+{
+    sink++;
+}
+
 int main(void)
 {
     for (volatile int i = 0; i < 10; i++) {

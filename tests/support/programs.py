@@ -29,7 +29,7 @@ def compile_source(source, command="gcc -O2", name=None):
     program = BUILD / "programs" / digest.hexdigest()[:12] / (name or source.stem)
     if not program.exists():
         program.parent.mkdir(parents=True, exist_ok=True)
-        subprocess.run([compiler, "-g", "-D_GNU_SOURCE", "-pthread", source, "-o", program, *flags],
+        subprocess.run([compiler, "-g", "-D_GNU_SOURCE", "-fwrapv", "-pthread", source, "-o", program, *flags],
                        check=True)
     return program
 

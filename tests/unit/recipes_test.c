@@ -116,7 +116,7 @@ static size_t write_random_instruction(u64 *seed, u8 *at)
             *byte++ = 0x40 | (choice >> 20 & 15);
         if ((choice >> 24) % 4 == 0)
             *byte = 0x0f;
-    } while (!x86_decode((struct cursor){at, 15, (u64)at, false}, &instruction) ||
+    } while (!x86_decode((struct cursor){at, 15, (u64)at, false, false}, &instruction) ||
              instruction.kind != INSTRUCTION_PLAIN || instruction.flags & INSTRUCTION_SLOW ||
              is_unfit(at, instruction.length));
     return instruction.length;
@@ -217,7 +217,8 @@ static int check_one_run(u64 *seed)
 
         if (!step_child(&regs, (u64)code_end + length))
             continue;
-        assert_true(x86_translate((struct cursor){code_end, length, (u64)code_end, false}, &ops));
+        assert_true(
+            x86_translate((struct cursor){code_end, length, (u64)code_end, false, false}, &ops));
         code_end += length;
     }
     return check_registers(&start, ops, &regs);

@@ -24,6 +24,11 @@ u64 cursor_unsigned(struct cursor *cursor, size_t bytes)
     return value;
 }
 
+u64 cursor_pointer(struct cursor *cursor)
+{
+    return cursor_unsigned(cursor, cursor->is_32_bit ? sizeof(u32) : sizeof(u64));
+}
+
 static s64 extend_sign(u64 value, size_t bits)
 {
     return bits >= 64 ? (s64)value : (s64)(value << (64 - bits)) >> (64 - bits);

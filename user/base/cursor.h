@@ -10,10 +10,12 @@ struct cursor {
     size_t left;
     u64 address; /* of the next byte, in the file's address space */
     bool failed;
+    bool is_32_bit; /* the width of its pointers, and the mode of its code */
 };
 
 void cursor_skip(struct cursor *cursor, size_t bytes);
 u64 cursor_unsigned(struct cursor *cursor, size_t bytes);
+u64 cursor_pointer(struct cursor *cursor);
 s64 cursor_signed(struct cursor *cursor, size_t bytes);
 u64 cursor_uleb128(struct cursor *cursor);
 s64 cursor_sleb128(struct cursor *cursor);

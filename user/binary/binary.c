@@ -9,6 +9,7 @@
 #include "user/binary/unwind.h"
 
 #include <fcntl.h>
+#include <string.h>
 #include <sys/stat.h>
 
 static const Dwfl_Callbacks dwfl_callbacks = {
@@ -23,11 +24,12 @@ static bool check_header(struct binary *binary, const char *path, struct error *
     if (!binary->elf || elf_kind(binary->elf) != ELF_K_ELF || !gelf_getehdr(binary->elf, &header))
         return fail(error, "%s is not an ELF file; name a compiled program or a shared library",
                     path);
-    if (header.e_machine != EM_X86_64 || header.e_ident[EI_CLASS] != ELFCLASS64)
-        return fail(error, "%s is not x86-64 code, the only kind that fnbpf traces", path);
+    binary->word = header.e_ident[EI_CLASS] == ELFCLASS64 ? sizeof(u64) : sizeof(u32);
+    if (header.e_machine != (binary->word == sizeof(u64) ? EM_X86_64 : EM_386) ||
+        header.e_ident[EI_DATA] != ELFDATA2LSB)
+        return fail(error, "%s is not x86 code, the only kind that fnbpf traces", path);
     if (header.e_type != ET_EXEC && header.e_type != ET_DYN)
         return fail(error, "%s is not linked yet; name a program or a shared library", path);
-    binary->word = sizeof(u64);
     binary->position_independent = header.e_type == ET_DYN;
     return true;
 }
@@ -63,6 +65,8 @@ static void read_dynamic_section(struct binary *binary)
     for (int i = 0; data && gelf_getdyn(data, i, &entry); i++) {
         needs_libraries |= entry.d_tag == DT_NEEDED;
         is_program |= entry.d_tag == DT_FLAGS_1 && entry.d_un.d_val & DF_1_PIE;
+        if (entry.d_tag == DT_PLTGOT)
+            binary->global_offset_table = entry.d_un.d_ptr;
         if (entry.d_tag == DT_SONAME)
             binary->soname = elf_strptr(binary->elf, header.sh_link, entry.d_un.d_val);
     }
@@ -135,7 +139,7 @@ struct cursor binary_cursor(const struct binary *binary, u64 address)
     if (!segment || skipped >= segment->file_size)
         return (struct cursor){.address = address};
     return (struct cursor){binary->image + segment->offset + skipped, segment->file_size - skipped,
-                           address, false};
+                           address, false, binary->word < sizeof(u64)};
 }
 
 bool binary_is_code(const struct binary *binary, u64 address)
@@ -167,4 +171,14 @@ const char *binary_section_name(const struct binary *binary, const GElf_Shdr *he
     if (elf_getshdrstrndx(binary->elf, &names))
         return "";
     return elf_strptr(binary->elf, names, header->sh_name) ?: "";
+}
+
+Elf_Scn *binary_section(const struct binary *binary, const char *name, GElf_Shdr *header)
+{
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(binary->elf, section));) {
+        if (gelf_getshdr(section, header) && header->sh_type != SHT_NOBITS &&
+            !strcmp(binary_section_name(binary, header), name))
+            return section;
+    }
+    return NULL;
 }

@@ -20,7 +20,7 @@ struct binary {
     size_t image_size;
     struct segment *segments;
     const char *soname; /* or NULL */
-    u64 thread_local_size;
+    u64 thread_local_size, global_offset_table;
     u8 word; /* bytes in a pointer */
     bool position_independent;
     bool is_static; /* has its C library built in */
@@ -49,3 +49,4 @@ u64 binary_file_offset(const struct binary *binary, u64 address);
 Elf_Scn *binary_next_section(const struct binary *binary, Elf_Scn *section, u32 type,
                              GElf_Shdr *header);
 const char *binary_section_name(const struct binary *binary, const GElf_Shdr *header);
+Elf_Scn *binary_section(const struct binary *binary, const char *name, GElf_Shdr *header);

@@ -13,6 +13,21 @@ struct relocation_table {
     struct span *plt_sections;
 };
 
+/* 32-bit files keep the addend in the word that is relocated. */
+static bool read_entry(struct binary *binary, Elf_Data *data, int index, GElf_Rela *entry)
+{
+    struct cursor word;
+    GElf_Rel short_entry;
+
+    if (!data || data->d_type == ELF_T_RELA)
+        return data && gelf_getrela(data, index, entry);
+    if (!gelf_getrel(data, index, &short_entry))
+        return false;
+    word = binary_cursor(binary, short_entry.r_offset);
+    *entry = (GElf_Rela){short_entry.r_offset, short_entry.r_info, (s64)cursor_pointer(&word)};
+    return true;
+}
+
 static void add_relocations(struct binary *binary, Elf_Scn *section, const GElf_Shdr *header)
 {
     Elf_Scn *symbol_section = elf_getscn(binary->elf, header->sh_link);
@@ -21,12 +36,14 @@ static void add_relocations(struct binary *binary, Elf_Scn *section, const GElf_
     GElf_Rela entry;
 
     gelf_getshdr(symbol_section, &symbol_header);
-    for (int i = 0; data && gelf_getrela(data, i, &entry); i++) {
+    for (int i = 0; read_entry(binary, data, i, &entry); i++) {
         struct relocation relocation = {.address = entry.r_offset, .value = entry.r_addend};
         u32 type = GELF_R_TYPE(entry.r_info);
         GElf_Sym symbol;
 
-        if (type == R_X86_64_RELATIVE || type == R_X86_64_IRELATIVE) {
+        /* The other kinds have the same numbers in 32-bit files. */
+        if (type == R_X86_64_RELATIVE ||
+            type == (binary->word == sizeof(u64) ? R_X86_64_IRELATIVE : R_386_IRELATIVE)) {
             relocation.kind = type == R_X86_64_RELATIVE ? RELOCATION_LOCAL : RELOCATION_IFUNC;
         } else if (type == R_X86_64_JUMP_SLOT || type == R_X86_64_GLOB_DAT || type == R_X86_64_64) {
             relocation.kind = type == R_X86_64_64 ? RELOCATION_DATA : RELOCATION_IMPORT;
@@ -47,7 +64,9 @@ static struct relocation_table *relocation_table(struct binary *binary)
     if (binary->relocations)
         return binary->relocations;
     binary->relocations = NEW(struct relocation_table);
-    for (Elf_Scn *at = NULL; (at = binary_next_section(binary, at, SHT_RELA, &header));) {
+    for (Elf_Scn *at = NULL;
+         (at = binary_next_section(binary, at, binary->word == sizeof(u64) ? SHT_RELA : SHT_REL,
+                                   &header));) {
         if (header.sh_flags & SHF_ALLOC)
             add_relocations(binary, at, &header);
     }
@@ -89,7 +108,7 @@ u64 binary_pointer_at(struct binary *binary, u64 address)
 
     if (relocation)
         return relocation->kind == RELOCATION_LOCAL ? relocation->value : 0;
-    return cursor_unsigned(&cursor, sizeof(u64));
+    return cursor_pointer(&cursor);
 }
 
 bool binary_in_plt(struct binary *binary, u64 address)

@@ -26,7 +26,9 @@ static u64 read_encoded(struct cursor *cursor, u8 encoding)
 {
     u64 place = cursor->address, value;
     u8 format = encoding & 0x07;
-    size_t bytes = format == DW_EH_PE_udata2 ? 2 : format == DW_EH_PE_udata4 ? 4 : 8;
+    size_t bytes = format == DW_EH_PE_udata2                                     ? 2
+                   : format == DW_EH_PE_udata4 || (!format && cursor->is_32_bit) ? 4
+                                                                                 : 8;
 
     if (encoding == DW_EH_PE_omit)
         return 0;
@@ -38,10 +40,12 @@ static u64 read_encoded(struct cursor *cursor, u8 encoding)
     return value && (encoding & 0x70) == DW_EH_PE_pcrel ? value + place : value;
 }
 
-static struct encodings read_encodings(const Dwarf_CIE *cie)
+static struct encodings read_encodings(const Dwarf_CIE *cie, bool is_32_bit)
 {
     struct encodings encodings = {DW_EH_PE_absptr, DW_EH_PE_omit, cie->augmentation[0] == 'z'};
-    struct cursor cursor = {.data = cie->augmentation_data, .left = cie->augmentation_data_size};
+    struct cursor cursor = {.data = cie->augmentation_data,
+                            .left = cie->augmentation_data_size,
+                            .is_32_bit = is_32_bit};
 
     for (const char *letter = cie->augmentation; encodings.has_augmentation && *letter; letter++) {
         if (*letter == 'R')
@@ -79,10 +83,11 @@ static void read_descriptions(struct binary *binary, Elf_Data *data, u64 address
     for (Dwarf_Off at = 0; data && !dwarf_next_cfi(identity, data, true, at, &next, &entry);
          at = next) {
         if (dwarf_cfi_cie_p(&entry)) {
-            hmput(common, at, read_encodings(&entry.cie));
+            hmput(common, at, read_encodings(&entry.cie, binary->word < sizeof(u64)));
         } else if (hmgeti(common, entry.fde.CIE_pointer) >= 0) {
             struct cursor cursor = {entry.fde.start, entry.fde.end - entry.fde.start,
-                                    address + (entry.fde.start - (const u8 *)data->d_buf), false};
+                                    address + (entry.fde.start - (const u8 *)data->d_buf), false,
+                                    binary->word < sizeof(u64)};
 
             add_description(binary->unwind, cursor, hmget(common, entry.fde.CIE_pointer));
         }
@@ -93,16 +98,15 @@ static void read_descriptions(struct binary *binary, Elf_Data *data, u64 address
 static struct unwind_table *unwind_table(struct binary *binary)
 {
     GElf_Shdr header;
+    Elf_Scn *section;
 
     if (binary->unwind)
         return binary->unwind;
     binary->unwind = NEW(struct unwind_table);
     binary->unwind->cfi = dwarf_getcfi_elf(binary->elf);
-    for (Elf_Scn *section = NULL; (section = elf_nextscn(binary->elf, section));) {
-        if (gelf_getshdr(section, &header) && header.sh_type != SHT_NOBITS &&
-            !strcmp(binary_section_name(binary, &header), ".eh_frame"))
-            read_descriptions(binary, elf_rawdata(section, NULL), header.sh_addr);
-    }
+    section = binary_section(binary, ".eh_frame", &header);
+    if (section)
+        read_descriptions(binary, elf_rawdata(section, NULL), header.sh_addr);
     arrsort(binary->unwind->descriptions, compare_keys);
     return binary->unwind;
 }

@@ -47,9 +47,7 @@ static struct image *images_of_process(struct file_cache *files, pid_t id, struc
     mappings = mappings_read(pid);
     images = images_of(files, pid, mappings);
     mappings_free(mappings);
-    if (!images && geteuid())
-        fail(error, "not allowed to look into process %d: only root is, so use sudo", pid);
-    else if (!images)
+    if (!images)
         executable_of(files, pid, error);
     return images;
 }

@@ -11,12 +11,16 @@ void say(const char *message)
 
 int main(int argc, char **argv)
 {
+    static int (*const commands[])(const struct options *,
+                                   struct error *) = {[COMMAND_TRACE] = command_trace,
+                                                      [COMMAND_LIST] = command_list,
+                                                      [COMMAND_DOCTOR] = command_doctor};
     struct error error = {""};
     struct options options;
     int status;
 
     options_parse(&options, argc, argv);
-    status = (options.command == COMMAND_LIST ? command_list : command_trace)(&options, &error);
+    status = commands[options.command](&options, &error);
     if (error.message[0])
         say(error.message);
     options_destroy(&options);

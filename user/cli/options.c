@@ -52,7 +52,8 @@ static const struct argp_option option_table[] = {
 
 static const char usage[] = "-p PID -f FUNC\n"
                             "-f FUNC -- COMMAND [ARG...]\n"
-                            "list (-p PID | FILE) [PATTERN]";
+                            "list (-p PID | FILE) [PATTERN]\n"
+                            "doctor";
 
 static const char about[] =
     "Show what one function and everything it calls did in a live process: the call tree with "
@@ -122,6 +123,8 @@ static void parse_argument(struct options *options, struct argp_state *state, ch
         state->next = state->argc;
     } else if (!state->arg_num && !strcmp(argument, "list")) {
         options->command = COMMAND_LIST;
+    } else if (!state->arg_num && !strcmp(argument, "doctor")) {
+        options->command = COMMAND_DOCTOR;
     } else if (options->trace.pid && !argument[strspn(argument, "0123456789")]) {
         parse_pid(options, argument);
     } else {
@@ -211,7 +214,8 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
         parse_argument(options, state, value);
         break;
     case ARGP_KEY_END:
-        (options->command == COMMAND_LIST ? check_list : check_trace)(options);
+        if (options->command != COMMAND_DOCTOR)
+            (options->command == COMMAND_LIST ? check_list : check_trace)(options);
         break;
     default:
         return ARGP_ERR_UNKNOWN;

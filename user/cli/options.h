@@ -8,7 +8,8 @@ enum {
 
 enum command {
     COMMAND_TRACE,
-    COMMAND_LIST
+    COMMAND_LIST,
+    COMMAND_DOCTOR
 };
 
 enum format {

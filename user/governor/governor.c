@@ -116,7 +116,8 @@ static bool evict_burst(struct governor *governor)
     each_active (gauge, governor)
         most = MAX(most, gauge->burst_hits);
     each_active (gauge, governor) {
-        if (gauge->state == GAUGE_STEADY && !gauge->has_own_allowance && gauge->burst_hits >= MAX(2, most / RARE_BESIDE_HOTTEST)) {
+        if (gauge->state == GAUGE_STEADY && !gauge->has_own_allowance &&
+            gauge->burst_hits >= MAX(2, most / RARE_BESIDE_HOTTEST)) {
             governor_make_hot(governor, gauge);
             evicted = true;
         }
@@ -153,7 +154,8 @@ static bool evict_costliest(struct governor *governor)
     each_active (gauge, governor) {
         /* In a burst it does not wait for the average. */
         if (gauge->has_own_allowance &&
-            (recent_ns(gauge) > allowance_ns * 1.5 || (double)gauge->burst_hits * gauge->hit_ns > allowance_ns / 4)) {
+            (recent_ns(gauge) > allowance_ns * 1.5 ||
+             (double)gauge->burst_hits * gauge->hit_ns > allowance_ns / 4)) {
             governor_make_hot(governor, gauge);
             evicted = true;
         }

@@ -328,18 +328,20 @@ static bool changes_arguments(const struct flow *flow, s32 index)
     AUTO_ARRFREE struct recipe_op *ops = NULL;
 
     flow_translate(flow, index, index, &ops);
-    return recipe_writes(ops, REGISTER_BIT(R_DI) | REGISTER_BIT(R_SI));
+    return recipe_writes(ops, REGISTER_BIT(R_DI) | REGISTER_BIT(R_SI) | REGISTER_BIT(R_CX) |
+                                  REGISTER_BIT(R_8));
 }
 
 s32 entry_node(struct function *function, bool reads_arguments)
 {
-    const struct flow *flow = function_flow(function);
+    struct flow *flow = function_flow(function);
     s32 index = flow->entry, steppable = NO_NODE;
 
     for (int length = 0; index != NO_NODE; length++) {
         const struct node *node = &flow->nodes[index];
 
-        if (length && is_join(flow, index))
+        if (length && (is_join(flow, index) || ((node_is_cheap(node) || node->site) &&
+                                                !flow_frame_place(flow, index).known)))
             break;
         if (node->site || node_is_cheap(node))
             return index;

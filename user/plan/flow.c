@@ -38,8 +38,20 @@ s32 flow_node_at(const struct flow *flow, u64 address)
 
 void flow_translate(const struct flow *flow, s32 first, s32 last, struct recipe_op **ops)
 {
-    for (s32 at = first; at != NO_NODE; at = at == last ? NO_NODE : flow->nodes[at].next)
-        x86_translate(binary_cursor(flow->binary, flow->nodes[at].instruction.address), ops);
+    for (s32 at = first; at != NO_NODE; at = at == last ? NO_NODE : flow->nodes[at].next) {
+        const struct node *node = &flow->nodes[at];
+        u64 address = node->instruction.address;
+        u8 word = flow->binary->word;
+
+        if (node->thunk.kind == THUNK_INDIRECT)
+            arrput(*ops,
+                   ((struct recipe_op){OP_ADD, R_TARGET, node->thunk.reg, R_ZERO, word, 0, 0}));
+        else if (node->thunk.kind == THUNK_OWN_ADDRESS)
+            arrput(*ops, ((struct recipe_op){OP_ADD, node->thunk.reg, R_BIAS, R_ZERO, word, 0,
+                                             (s64)(address + node->instruction.length)}));
+        else
+            x86_translate(binary_cursor(flow->binary, address), ops);
+    }
 }
 
 void walk_add_foreign(struct walk *walk, u64 address)
@@ -86,6 +98,23 @@ static bool never_returns(struct binary *binary, const struct instruction *call)
     return name && runtime_never_returns(name);
 }
 
+/* Makes a call or jump to a thunk into the instruction that it stands for. It stays cheap. */
+static void see_through_thunk(const struct binary *binary, struct node *node)
+{
+    struct instruction *instruction = &node->instruction;
+    bool is_call = instruction->kind == INSTRUCTION_CALL;
+    struct thunk thunk = thunk_at(binary, instruction->target);
+
+    if (thunk.kind == THUNK_INDIRECT)
+        instruction->kind = is_call ? INSTRUCTION_INDIRECT_CALL : INSTRUCTION_INDIRECT_JUMP;
+    else if (thunk.kind == (is_call ? THUNK_OWN_ADDRESS : THUNK_RETURN))
+        instruction->kind = is_call ? INSTRUCTION_PLAIN : INSTRUCTION_RETURN;
+    else
+        return;
+    node->thunk = thunk;
+    instruction->target = 0;
+}
+
 /* Queues the node's jump target, and returns whether the next instruction can follow it. */
 static bool follow(struct walk *walk, struct node *node)
 {
@@ -94,6 +123,8 @@ static bool follow(struct walk *walk, struct node *node)
     const struct region *own = flow->parts;
     struct region region;
 
+    if (instruction->kind == INSTRUCTION_CALL || instruction->kind == INSTRUCTION_JUMP)
+        see_through_thunk(flow->binary, node);
     /* Assembly calls a label to learn its address. What follows that call may well be data. */
     if (instruction->kind == INSTRUCTION_CALL && own->symbol && !own->is_guess &&
         instruction->target > own->start && instruction->target < own->end &&

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "user/binary/unwind.h"
-#include "user/plan/x86.h"
+#include "user/plan/linkage.h"
 
 #define NO_NODE (-1)
 
@@ -20,7 +20,8 @@ struct node {
     s32 previous; /* the one whose `next` this is */
     s32 jump;     /* where it jumps within the function */
     u32 site, point;
-    u32 flags;
+    u16 flags;
+    struct thunk thunk; /* what it calls or jumps to, if that is one */
 };
 
 /* The neighbours of node i are list[first[i]] up to list[first[i + 1]]. */

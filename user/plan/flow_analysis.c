@@ -104,7 +104,8 @@ static struct tracked track_past(const struct flow *flow, struct tracked state)
                 .known = state.known | REGISTER_BIT(R_ZERO)},
     };
 
-    flow_translate(flow, state.vertex, state.vertex, &ops);
+    if (!(flow->nodes[state.vertex].instruction.flags & INSTRUCTION_SLOW))
+        flow_translate(flow, state.vertex, state.vertex, &ops);
     each (op, ops)
         recipe_step_without_memory(&machine, op);
     /* Only a sum keeps its distance from the return address; aligning or a constant does not. */

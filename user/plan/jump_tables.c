@@ -53,7 +53,8 @@ static bool accept_target(struct walk *walk, u64 target, bool is_relative, bool 
 }
 
 /* `limit` is the next thing that the function mentions, so the table ends there at the latest. */
-static bool read_table(struct walk *walk, u64 address, u64 limit, bool is_relative)
+static bool read_table(struct walk *walk, u64 address, u64 limit, bool is_relative,
+                       size_t entry_size)
 {
     struct binary *binary = walk->flow->binary;
     struct jump_table table = {.address = address, .is_relative = is_relative};
@@ -63,14 +64,13 @@ static bool read_table(struct walk *walk, u64 address, u64 limit, bool is_relati
 
     while (cursor.address < limit && strays < MAX_STRAY_ENTRIES) {
         u64 target = is_relative ? address : binary_pointer_at(binary, cursor.address);
-        s64 entry = cursor_signed(&cursor, is_relative ? sizeof(s32) : sizeof(u64));
+        s64 entry = cursor_signed(&cursor, entry_size);
 
         target += is_relative ? entry : 0;
         if (cursor.failed || !binary_is_code(binary, target))
             break;
         if (accept_target(walk, target, is_relative, !strays)) {
             arrput(table.targets, target);
-            walk_add_foreign(walk, target);
             strays = 0;
         } else if (target != last_stray) {
             /* Cases that cannot happen point past the end, or at an empty cold part. */
@@ -78,9 +78,15 @@ static bool read_table(struct walk *walk, u64 address, u64 limit, bool is_relati
             last_stray = target;
         }
     }
-    if (table.targets)
-        arrput(walk->tables, table);
-    return table.targets;
+    /* One entry alone is more likely half of a wider one. */
+    if (arrlen(table.targets) < 1 + is_relative) {
+        arrfree(table.targets);
+        return false;
+    }
+    each (target, table.targets)
+        walk_add_foreign(walk, *target);
+    arrput(walk->tables, table);
+    return true;
 }
 
 static u64 mentioned_address(const struct flow *flow, const struct node *node)
@@ -97,6 +103,7 @@ static u64 mentioned_address(const struct flow *flow, const struct node *node)
 bool find_jump_tables(struct walk *walk)
 {
     AUTO_ARRFREE u64 *mentioned = NULL;
+    size_t word = walk->flow->binary->word;
     bool jumps_indirectly = false, found = false;
 
     each (node, walk->flow->nodes)
@@ -116,19 +123,20 @@ bool find_jump_tables(struct walk *walk)
         if (limit == *address || hmgeti(walk->examined, *address) >= 0)
             continue;
         hmputs(walk->examined, (typeof(*walk->examined)){*address});
-        found |=
-            read_table(walk, *address, limit, false) || read_table(walk, *address, limit, true);
+        found |= read_table(walk, *address, limit, false, word) ||
+                 read_table(walk, *address, limit, true, sizeof(s32)) ||
+                 read_table(walk, *address, limit, true, word);
     }
     return found;
 }
 
-/* Such a function computes targets from labels, in ways that no table shows. */
+/* Such a function may compute targets from its own address, in ways that no table shows. */
 static bool takes_address_of_label(const struct walk *walk)
 {
     each (node, walk->flow->nodes) {
         u64 address = mentioned_address(walk->flow, node);
 
-        if (address != walk->entry && flow_owns(walk->flow, address))
+        if (flow_owns(walk->flow, address))
             return true;
     }
     return false;

@@ -134,6 +134,7 @@ struct function *plan_add_root(struct module *module, const struct match *match)
     const struct symbol *symbol = match->symbol;
     struct function *function;
 
+    module->has_roots = true;
     /* Someone who traces malloc wants to see what malloc calls. */
     module->is_followed |= module->is_runtime ||
                            (symbol && runtime_owns_name(symbol->name, module->binary->is_static));
@@ -163,15 +164,16 @@ void plan_watch_runtime(struct module *module)
     }
 }
 
-void plan_add_hook(struct module *module, u64 address, enum site_flag flag)
+void plan_add_hook(struct module *module, u64 address, enum hook hook)
 {
     struct function *function = function_at((struct location){module, address}, NULL, NULL);
-    s32 index = entry_node(function, flag == SITE_SIGACTION);
+    s32 index = entry_node(function, hook >= HOOK_SIGACTION);
 
     if (index != NO_NODE) {
         u32 site = place_site(function, index);
 
-        function_plan(function)->tables.sites[site].flags |= flag;
+        function_plan(function)->tables.sites[site].flags |= SITE_IS_HOOK;
+        function_plan(function)->tables.sites[site].hook = hook;
         mark_changed(function);
     }
 }

@@ -42,7 +42,7 @@ struct module {
     u32 id;
     struct program *program;
     struct binary *binary;
-    bool is_runtime;
+    bool is_runtime, has_roots;
     bool is_followed; /* even where it holds the runtime */
     u32 *sites;       /* in the order they were placed */
     struct id_by_address *site_at, *point_at, *function_at, *function_in_slot;
@@ -117,8 +117,8 @@ struct module *program_module(struct program *program, struct binary *binary);
 struct function *plan_add_root(struct module *module, const struct match *match);
 /* Call once for each module of a program that has a root. */
 void plan_watch_runtime(struct module *module);
-/* A site that only reports that the function was entered; `flag` says what that means. */
-void plan_add_hook(struct module *module, u64 function, enum site_flag flag);
+/* A site that only reports that the function was entered. */
+void plan_add_hook(struct module *module, u64 function, enum hook hook);
 /* A site that belongs to no module. */
 u32 plan_add_bare_site(struct plan *plan, u16 flags);
 

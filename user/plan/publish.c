@@ -73,7 +73,7 @@ static stretch_t compile(struct function *function, s32 first, s32 last)
             flow_translate(function->flow, first, node->previous, &ops);
         arrput(ops, ((struct recipe_op){OP_ADD, R_TARGET, R_SP, R_ZERO, sizeof(u64), 0, 0}));
         flow_translate(function->flow, last, last, &ops);
-    } else if (first != last || !node_is_cheap(node)) {
+    } else if (first != last || !node_is_cheap(node) || node->thunk.kind) {
         flow_translate(function->flow, first, last, &ops);
     }
     if (kind != POINT_RETURN && kind != POINT_LOOP)

@@ -13,7 +13,6 @@
 const char runtime_escapes[] = "longjmp _longjmp siglongjmp __longjmp_chk _Unwind_RaiseException "
                                "_Unwind_Resume _Unwind_Resume_or_Rethrow _Unwind_ForcedUnwind";
 const char runtime_switches[] = "swapcontext setcontext";
-const char runtime_forks[] = "fork vfork _Fork posix_spawn posix_spawnp execve execveat";
 const char runtime_loaders[] = "dlopen dlmopen execl execle execlp execv execve execvp execvpe "
                                "fexecve posix_spawn posix_spawnp system popen";
 

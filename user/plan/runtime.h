@@ -7,8 +7,7 @@
 /* Lists of names, separated by spaces. */
 extern const char runtime_escapes[];  /* leave frames without returning from them */
 extern const char runtime_switches[]; /* between coroutines */
-extern const char runtime_forks[];
-extern const char runtime_loaders[]; /* bring in code that the process does not have yet */
+extern const char runtime_loaders[];  /* bring in code that the process does not have yet */
 
 bool runtime_is_library(const struct binary *binary);
 /* Whether a function of that name, linked into a program, came from the runtime. */

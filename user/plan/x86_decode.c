@@ -9,15 +9,32 @@ enum {
     OPCODE_PUSH = 0x50
 };
 
-const ZydisDecoder *x86_decoder(void)
+const ZydisDecoder *x86_decoder(bool is_32_bit)
 {
-    static ZydisDecoder decoder;
+    static ZydisDecoder decoders[2];
     static bool ready;
 
-    if (!ready)
-        ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+    if (!ready) {
+        ZydisDecoderInit(&decoders[false], ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+        ZydisDecoderInit(&decoders[true], ZYDIS_MACHINE_MODE_LONG_COMPAT_32, ZYDIS_STACK_WIDTH_32);
+    }
     ready = true;
-    return &decoder;
+    return &decoders[is_32_bit];
+}
+
+bool x86_calls_next_instruction(const ZydisDecodedInstruction *decoded)
+{
+    return decoded->mnemonic == ZYDIS_MNEMONIC_CALL && decoded->raw.imm[0].is_relative &&
+           !decoded->raw.imm[0].value.s;
+}
+
+bool x86_is_system_call(const ZydisDecodedInstruction *decoded)
+{
+    /* 32-bit glibc enters the kernel through a pointer in the thread's control block. */
+    return decoded->meta.category == ZYDIS_CATEGORY_SYSCALL ||
+           decoded->meta.category == ZYDIS_CATEGORY_INTERRUPT ||
+           (decoded->mnemonic == ZYDIS_MNEMONIC_CALL && decoded->stack_width == 32 &&
+            decoded->attributes & ZYDIS_ATTRIB_HAS_SEGMENT_GS);
 }
 
 static enum instruction_kind kind_of(const ZydisDecodedInstruction *decoded)
@@ -28,6 +45,8 @@ static enum instruction_kind kind_of(const ZydisDecodedInstruction *decoded)
         return INSTRUCTION_STOP;
     switch (decoded->mnemonic) {
     case ZYDIS_MNEMONIC_CALL:
+        if (x86_calls_next_instruction(decoded) || x86_is_system_call(decoded))
+            return INSTRUCTION_PLAIN;
         return direct ? INSTRUCTION_CALL : INSTRUCTION_INDIRECT_CALL;
     case ZYDIS_MNEMONIC_JMP:
         return direct ? INSTRUCTION_JUMP : INSTRUCTION_INDIRECT_JUMP;
@@ -55,7 +74,7 @@ static bool is_cheap(const ZydisDecodedInstruction *decoded, enum instruction_ki
 {
     bool one_byte_opcode = decoded->opcode_map == ZYDIS_OPCODE_MAP_DEFAULT;
 
-    if (kind == INSTRUCTION_CALL || kind == INSTRUCTION_JUMP)
+    if (kind == INSTRUCTION_CALL || kind == INSTRUCTION_JUMP || x86_calls_next_instruction(decoded))
         return has_only_prefix(decoded, PREFIX_BND);
     if (kind == INSTRUCTION_BRANCH)
         return (decoded->opcode & 0xf0) == (one_byte_opcode ? 0x70 : 0x80) &&
@@ -82,14 +101,15 @@ static bool has_refused_prefix(const ZydisDecodedInstruction *decoded, enum inst
 static bool is_steppable(const ZydisDecodedInstruction *decoded, enum instruction_kind kind)
 {
     if (decoded->encoding != ZYDIS_INSTRUCTION_ENCODING_LEGACY || kind == INSTRUCTION_STOP ||
-        has_refused_prefix(decoded, kind) || decoded->attributes & ZYDIS_ATTRIB_IS_PRIVILEGED)
+        x86_is_system_call(decoded) || has_refused_prefix(decoded, kind) ||
+        decoded->attributes & ZYDIS_ATTRIB_IS_PRIVILEGED)
         return false;
     switch (decoded->mnemonic) {
     case ZYDIS_MNEMONIC_MOV:
         return decoded->opcode != 0x8c && decoded->opcode != 0x8e; /* segment registers */
     case ZYDIS_MNEMONIC_PUSH:
     case ZYDIS_MNEMONIC_POP:
-        return decoded->opcode_map == ZYDIS_OPCODE_MAP_DEFAULT;
+        return decoded->opcode_map == ZYDIS_OPCODE_MAP_DEFAULT && decoded->opcode >= OPCODE_PUSH;
     case ZYDIS_MNEMONIC_CALL:
     case ZYDIS_MNEMONIC_JMP:
     case ZYDIS_MNEMONIC_RET:
@@ -134,8 +154,10 @@ static void find_mentioned_address(const ZydisDecodedInstruction *decoded,
     u64 next = instruction->address + instruction->length;
 
     if (decoded->raw.imm[0].is_relative) {
-        instruction->target = next + decoded->raw.imm[0].value.s;
-    } else if (has_modrm && decoded->raw.modrm.mod == 0 && decoded->raw.modrm.rm == 5) {
+        instruction->target =
+            cut_to_size(next + decoded->raw.imm[0].value.s, decoded->stack_width / 8);
+    } else if (has_modrm && decoded->stack_width == 64 && decoded->raw.modrm.mod == 0 &&
+               decoded->raw.modrm.rm == 5) {
         instruction->target = next + decoded->raw.disp.value;
         instruction->flags |= INSTRUCTION_RELATIVE;
     } else if (decoded->raw.imm[0].size >= 32) {
@@ -161,8 +183,8 @@ bool x86_decode(struct cursor code, struct instruction *instruction)
     ZydisDecodedInstruction decoded;
     enum instruction_kind kind;
 
-    if (!code.left || ZYAN_FAILED(ZydisDecoderDecodeInstruction(x86_decoder(), NULL, code.data,
-                                                                code.left, &decoded)))
+    if (!code.left || ZYAN_FAILED(ZydisDecoderDecodeInstruction(x86_decoder(code.is_32_bit), NULL,
+                                                                code.data, code.left, &decoded)))
         return false;
     kind = kind_of(&decoded);
     *instruction = (struct instruction){
@@ -176,8 +198,7 @@ bool x86_decode(struct cursor code, struct instruction *instruction)
         instruction->flags |= INSTRUCTION_CHEAP;
     else if (!decoded.raw.imm[0].is_relative && is_steppable(&decoded, kind))
         instruction->flags |= INSTRUCTION_STEPPABLE;
-    if (decoded.attributes & REPEAT_PREFIXES || decoded.meta.category == ZYDIS_CATEGORY_SYSCALL ||
-        decoded.meta.category == ZYDIS_CATEGORY_INTERRUPT ||
+    if (decoded.attributes & REPEAT_PREFIXES || x86_is_system_call(&decoded) ||
         decoded.mnemonic == ZYDIS_MNEMONIC_CPUID)
         instruction->flags |= INSTRUCTION_SLOW;
     if (loads_stack_pointer(&decoded))

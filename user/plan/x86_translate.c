@@ -91,7 +91,8 @@ static void emit_at(struct translation *t, u8 code, u8 dst, const ZydisDecodedOp
         .shift = memory->scale ? ffs(memory->scale) - 1 : 0,
         .imm = (s64)((u64)memory->disp.value + (relative ? t->next_address : 0)),
     };
-    u8 segment = memory->segment == ZYDIS_REGISTER_FS ? R_TLS : R_UNKNOWN;
+    u8 segment =
+        memory->segment == ZYDIS_REGISTER_FS && t->decoded.stack_width == 64 ? R_TLS : R_UNKNOWN;
 
     if (!segmented && t->decoded.address_width == 64) {
         arrput(*t->ops, op);
@@ -242,21 +243,23 @@ static void translate_conditional(struct translation *t)
     compute(t, OP_XOR, left, in_register(R_RIGHT));
 }
 
-static void translate_push(struct translation *t)
+static void push(struct translation *t, struct value value)
 {
-    struct value value = read_operand(t, 0, R_LEFT);
+    u8 size = t->decoded.stack_width / 8;
 
     if (value.imm)
-        move(t, R_LEFT, value, WORD);
-    emit(t, OP_STORE, value.imm ? R_LEFT : value.reg, R_SP, constant(-WORD), WORD);
-    emit(t, OP_ADD, R_SP, R_SP, constant(-WORD), WORD);
+        move(t, R_LEFT, value, size);
+    emit(t, OP_STORE, value.imm ? R_LEFT : value.reg, R_SP, constant(-size), size);
+    emit(t, OP_ADD, R_SP, R_SP, constant(-size), size);
 }
 
 static void pop_into(struct translation *t, u8 reg)
 {
-    emit(t, OP_LOAD, reg, R_SP, constant(0), WORD);
+    u8 size = t->decoded.stack_width / 8;
+
+    emit(t, OP_LOAD, reg, R_SP, constant(0), size);
     if (reg != R_SP)
-        emit(t, OP_ADD, R_SP, R_SP, constant(WORD), WORD);
+        emit(t, OP_ADD, R_SP, R_SP, constant(size), size);
 }
 
 static bool is_masked(const struct translation *t)
@@ -320,8 +323,8 @@ static void translate_unknown(struct translation *t)
     }
     if (flags && (flags->modified | flags->set_0 | flags->set_1 | flags->undefined))
         forget(t, R_FLAGS);
-    if (category == ZYDIS_CATEGORY_SYSCALL || category == ZYDIS_CATEGORY_INTERRUPT ||
-        category == ZYDIS_CATEGORY_SYSTEM || category == ZYDIS_CATEGORY_VTX) {
+    if (x86_is_system_call(&t->decoded) || category == ZYDIS_CATEGORY_SYSTEM ||
+        category == ZYDIS_CATEGORY_VTX) {
         forget(t, R_AX);
         forget_memory(t);
     }
@@ -335,10 +338,10 @@ static bool translate_stack_operation(struct translation *t)
 {
     u8 reg = result_register(t);
 
-    if (t->decoded.operand_width != 64)
+    if (t->decoded.operand_width != t->decoded.stack_width)
         return false;
     if (t->decoded.mnemonic == ZYDIS_MNEMONIC_PUSH) {
-        translate_push(t);
+        push(t, read_operand(t, 0, R_LEFT));
     } else if (t->decoded.mnemonic == ZYDIS_MNEMONIC_LEAVE) {
         move(t, R_SP, in_register(R_BP), WORD);
         pop_into(t, R_BP);
@@ -417,14 +420,18 @@ static bool translate_known(struct translation *t)
     case ZYDIS_MNEMONIC_LEAVE:
         return translate_stack_operation(t);
     case ZYDIS_MNEMONIC_RET:
-        emit(t, OP_LOAD, R_TARGET, R_SP, constant(0), WORD);
+        emit(t, OP_LOAD, R_TARGET, R_SP, constant(0), t->decoded.stack_width / 8);
         break;
     case ZYDIS_MNEMONIC_CALL:
     case ZYDIS_MNEMONIC_JMP:
-        if (t->operands[0].type == ZYDIS_OPERAND_TYPE_MEMORY)
+        if (x86_calls_next_instruction(&t->decoded))
+            push(t, (struct value){R_BIAS, (s64)t->next_address});
+        else if (x86_is_system_call(&t->decoded))
+            return false;
+        else if (t->operands[0].type == ZYDIS_OPERAND_TYPE_MEMORY)
             emit_at(t, OP_LOAD, R_TARGET, t->operands, size_of(t->operands));
         else if (t->operands[0].type == ZYDIS_OPERAND_TYPE_REGISTER)
-            move(t, R_TARGET, read_operand(t, 0, R_TARGET), WORD);
+            move(t, R_TARGET, read_operand(t, 0, R_TARGET), size_of(t->operands));
         break;
     default:
         return false;
@@ -434,8 +441,8 @@ static bool translate_known(struct translation *t)
 
 static bool begin_translation(struct translation *t, struct cursor code, struct recipe_op **ops)
 {
-    if (!code.left || ZYAN_FAILED(ZydisDecoderDecodeFull(x86_decoder(), code.data, code.left,
-                                                         &t->decoded, t->operands)))
+    if (!code.left || ZYAN_FAILED(ZydisDecoderDecodeFull(x86_decoder(code.is_32_bit), code.data,
+                                                         code.left, &t->decoded, t->operands)))
         return false;
     t->next_address = code.address + t->decoded.length;
     t->ops = ops;

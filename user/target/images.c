@@ -4,6 +4,7 @@
 #include "user/base/memory.h"
 #include "user/base/text.h"
 
+#include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -61,7 +62,11 @@ struct binary *executable_of(struct file_cache *cache, pid_t pid, struct error *
         prefer_name_it_was_run_by(pid, name, sizeof name);
         file = file_behind(cache, link, name);
     }
-    if (!file)
+    if (!file && errno == EACCES)
+        fail(error,
+             "not allowed to look into process %d: that takes root or CAP_SYS_PTRACE, so use sudo",
+             pid);
+    else if (!file)
         fail(error, "process %d runs no program: it has exited, or it is a kernel thread", pid);
     else if (!file->binary)
         *error = file->why_not;
@@ -93,6 +98,14 @@ struct image *images_of(struct file_cache *cache, pid_t pid, const struct mappin
             continue;
         link = xasprintf("/proc/%d/map_files/%lx-%lx", pid, mapping->start, mapping->end);
         file = file_behind(cache, link, mapping->name);
+        /* Those links take CAP_CHECKPOINT_RESTORE. The path does not, if the file is still there.
+         */
+        if (!file && errno == EPERM) {
+            free(link);
+            link = xasprintf("/proc/%d/root%s", pid, mapping->name);
+            file = file_behind(cache, link, mapping->name);
+            file = file && file->inode == mapping->inode ? file : NULL;
+        }
         image.binary = file ? file->binary : NULL;
         if (image.binary && find_bias(image.binary, mapping, &image.bias) &&
             !(images && arrlast(images).binary == image.binary &&

@@ -102,7 +102,9 @@ char *process_name(pid_t pid)
 
 int thread_running_cpu(pid_t pid, pid_t tid)
 {
-    enum { FIELDS_FROM_STATE_TO_CPU = 36 };
+    enum {
+        FIELDS_FROM_STATE_TO_CPU = 36
+    };
     AUTO_FREE char *name = xasprintf("task/%d/stat", tid), *line = read_field(pid, name, "");
     const char *field = line ? strrchr(line, ')') : NULL;
 

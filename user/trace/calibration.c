@@ -44,7 +44,8 @@ static bool attach_to_self(struct session *session, void (*function)(void), u32 
     }
     link = kernel_link(&session->kernel, self, getpid(), offsets, cookies);
     if (link < 0) {
-        fail_errno(&error, "cannot attach a uprobe; `fnbpf doctor` may say why");
+        fail_errno(&error, "cannot attach a uprobe, which takes CONFIG_UPROBE_EVENTS and, without "
+                           "multi links, root");
         return session_fail(session, &error);
     }
     arrput(session->calibration_links, link);

@@ -57,7 +57,8 @@ static bool map_tables(struct kernel *kernel)
 static bool explain_load_failure(struct error *error)
 {
     if (errno == EPERM)
-        return fail(error, "not allowed to load BPF programs: fnbpf must run as root, so use sudo");
+        return fail(error, "not allowed to load BPF programs: use sudo; `fnbpf doctor` names the "
+                           "capabilities that would do");
     if (access("/sys/kernel/btf/vmlinux", F_OK))
         return fail(error, "this kernel has no BTF; fnbpf needs CONFIG_DEBUG_INFO_BTF=y");
     return fail_errno(error, "the kernel refused fnbpf's BPF programs (FNBPF_DEBUG=1 shows why)");

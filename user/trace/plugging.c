@@ -9,11 +9,24 @@
 #include "user/base/memory.h"
 #include "user/trace/governing.h"
 #include "user/trace/meter.h"
+#include "user/trace/processes.h"
 
 #include <errno.h>
+#include <fcntl.h>
 
 #define BREAKPOINT 0xcc
 #define SITES_PER_LINK 256
+
+void note_copied_code(struct session *session, const struct process *process,
+                      const struct module *module)
+{
+    profile_note(
+        session->profile,
+        profile_format(session->profile,
+                       "%s is not traced in process %d: its code has been remapped to anonymous "
+                       "memory, as for huge pages, and uprobes work only on files",
+                       module->binary->name, process->pid));
+}
 
 /* The kernel can accept a link and still patch nothing. */
 static void confirm_attached(struct session *session, const struct process *process,
@@ -26,11 +39,7 @@ static void confirm_attached(struct session *session, const struct process *proc
                      loaded->bias + session->kernel.tables.sites[site].address, &byte,
                      sizeof byte) &&
         byte != BREAKPOINT)
-        profile_note(session->profile,
-                     profile_format(session->profile,
-                                    "%s is not traced in process %d: the code that runs is a copy "
-                                    "that no longer comes from its file",
-                                    loaded->module->binary->name, process->pid));
+        note_copied_code(session, process, loaded->module);
 }
 
 /* Takes over `sites`, which are all in that module. */
@@ -200,4 +209,26 @@ bool commit_plan(struct session *session)
     unplug_sites(session, retired);
     govern_published_plan(session);
     return !session->failed;
+}
+
+void clean_copied_code(struct session *session, struct process *process, u64 distance)
+{
+    AUTO_FREE char *path = xasprintf("/proc/%d/mem", process->live_thread);
+    AUTO_CLOSE int memory = open(path, O_RDWR | O_CLOEXEC);
+
+    process_read_mappings(process);
+    each (loaded, process->modules) {
+        each (site, loaded->module == process->program->modules[0] ? loaded->module->sites : NULL) {
+            u64 address = session->kernel.tables.sites[*site].address,
+                copy = loaded->bias + address + distance;
+            const struct mapping *mapping = mapping_at(process->mappings, copy);
+            u8 byte = 0;
+
+            if (mapping && (distance || !mapping->inode) &&
+                pread(memory, &byte, 1, (off_t)copy) == 1 && byte == BREAKPOINT &&
+                pwrite(memory, binary_cursor(loaded->module->binary, address).data, 1,
+                       (off_t)copy) == 1)
+                note_copied_code(session, process, loaded->module);
+        }
+    }
 }

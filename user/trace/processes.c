@@ -209,11 +209,11 @@ struct location process_locate(const struct process *process, u64 address)
 static bool read_slot_in(const struct process *process, struct module *module, u64 slot,
                          struct location *target)
 {
-    u64 value;
+    u64 value = 0;
 
     each (loaded, process->modules) {
         if (loaded->module == module && loaded->is_mapped &&
-            process_read(process->live_thread, loaded->bias + slot, &value, sizeof value)) {
+            process_read(process->live_thread, loaded->bias + slot, &value, module->binary->word)) {
             *target = process_locate(process, value);
             return true;
         }

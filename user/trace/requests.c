@@ -27,11 +27,11 @@ static const char *imported_name(const struct process *process, u64 address)
         if (loaded->module->is_runtime)
             continue;
         each (relocation, binary_relocations(loaded->module->binary)) {
-            u64 value;
+            u64 value = 0;
 
             if (relocation->name && !text_starts_with(relocation->name, "_ZT") &&
                 process_read(process->live_thread, loaded->bias + relocation->address, &value,
-                             sizeof value) &&
+                             loaded->module->binary->word) &&
                 value == address)
                 return relocation->name;
         }
@@ -118,6 +118,8 @@ static void plan_for(struct session *session, const struct request *request)
     process = session->processes[request->process];
     if (request->kind == REQUEST_CONTEXTS) {
         kernel_grow_contexts(&session->kernel);
+    } else if (request->kind == REQUEST_CODE_COPY) {
+        clean_copied_code(session, process, request->subject);
     } else if (request->kind == REQUEST_FORK) {
         hold_at_next_fork((pid_t)request->subject);
     } else if (request->kind == REQUEST_LIBRARIES) {

@@ -3,14 +3,16 @@
 #include "user/base/containers.h"
 #include "user/base/memory.h"
 #include "user/base/text.h"
+#include "user/binary/inlined.h"
 #include "user/binary/relocations.h"
 #include "user/plan/runtime.h"
+#include "user/trace/plugging.h"
 #include "user/trace/processes.h"
 
 #include <link.h>
 #include <string.h>
 
-#define LOADER_HOOK "_dl_debug_state"
+#define MAX_PLACES_NAMED 5
 
 static struct known_program *known_program_of(struct session *session,
                                               const struct program *program)
@@ -24,15 +26,27 @@ static struct known_program *known_program_of(struct session *session,
 
 static void add_hooks(struct session *session, struct module *module)
 {
+    static const char *const hooked[] = {
+        [HOOK_LOADER] = "_dl_debug_state",
+        [HOOK_FORK] = "fork vfork _Fork posix_spawn posix_spawnp execve execveat",
+        [HOOK_SIGACTION] = "sigaction",
+        [HOOK_MPROTECT] = "mprotect",
+        [HOOK_MREMAP] = "mremap",
+    };
+    bool may_remap_its_code =
+        module->binary->word == sizeof(u64) &&
+        !(module->binary->soname && text_starts_with(module->binary->soname, "ld-"));
+
     if (!module->is_runtime && !module->binary->is_static)
         return;
     each (symbol, binary_functions(module->binary)) {
-        if (!strcmp(symbol->name, LOADER_HOOK))
-            plan_add_hook(module, symbol->address, SITE_LOADER);
-        else if (session->options->command && text_in_list(symbol->name, runtime_forks))
-            plan_add_hook(module, symbol->address, SITE_FORK);
-        else if (session->options->command && !strcmp(symbol->name, "sigaction"))
-            plan_add_hook(module, symbol->address, SITE_SIGACTION);
+        for (enum hook hook = 0; hook <= (session->options->command ? HOOK_MREMAP : HOOK_LOADER);
+             hook++) {
+            if (!text_in_list(symbol->name, hooked[hook]) ||
+                (hook >= HOOK_MPROTECT && !may_remap_its_code))
+                continue;
+            plan_add_hook(module, symbol->address, hook);
+        }
     }
 }
 
@@ -45,14 +59,17 @@ static bool loader_is_busy(const struct process *process)
         const struct symbol *glibc = symbol_named(variables, "_r_debug");
         const struct symbol *musl = symbol_named(variables, "_dl_debug_addr");
         u64 address = glibc ? loaded->bias + glibc->address : 0;
-        struct r_debug state;
+        u64 word = loaded->module->binary->word, first_library = 0;
+        int state = RT_ADD;
 
         if (musl)
-            process_read(process->live_thread, loaded->bias + musl->address, &address,
-                         sizeof address);
-        if (glibc || musl)
-            return !process_read(process->live_thread, address, &state, sizeof state) ||
-                   !state.r_map || state.r_state != RT_CONSISTENT;
+            process_read(process->live_thread, loaded->bias + musl->address, &address, word);
+        if (!glibc && !musl)
+            continue;
+        /* struct r_debug, whose members are each a word apart. */
+        process_read(process->live_thread, address + word, &first_library, word);
+        process_read(process->live_thread, address + 3 * word, &state, sizeof state);
+        return !first_library || state != RT_CONSISTENT;
     }
     return false;
 }
@@ -60,7 +77,13 @@ static bool loader_is_busy(const struct process *process)
 static bool add_roots(struct session *session, const struct pattern *pattern, struct module *module)
 {
     AUTO_ARRFREE struct match *matches = pattern_find(pattern, module->binary);
+    struct error error;
 
+    if (matches && binary_section(module->binary, ".go.buildinfo", &(GElf_Shdr){0})) {
+        fail(&error, "%s is a Go program; Go moves its stacks, so fnbpf's counts would be wrong",
+             module->binary->name);
+        return session_fail(session, &error);
+    }
     each (match, matches)
         arrput(session->roots, plan_add_root(module, match));
     return matches;
@@ -81,6 +104,18 @@ static bool search_for(struct session *session, const struct pattern *pattern,
         }
     }
     return found;
+}
+
+static bool process_runs_from_file(const struct process *process, const struct function *function)
+{
+    each (loaded, process->modules) {
+        const struct mapping *mapping =
+            mapping_at(process->mappings, loaded->bias + function->address);
+
+        if (loaded->module == function->module && mapping && mapping->inode)
+            return true;
+    }
+    return false;
 }
 
 void search_new_modules(struct session *session, struct process *process)
@@ -104,6 +139,11 @@ void search_new_modules(struct session *session, struct process *process)
     known->searched_modules = arrlenu(modules);
     for (; known->has_roots && known->watched_modules < arrlenu(modules); known->watched_modules++)
         plan_watch_runtime(modules[known->watched_modules]);
+    each (root, session->roots) {
+        if ((*root)->module == modules[0] && process->modules &&
+            !process_runs_from_file(process, *root))
+            note_copied_code(session, process, modules[0]);
+    }
 }
 
 static bool can_load_more(const struct session *session)
@@ -143,18 +183,64 @@ static struct suggestion *near_matches(const struct session *session, const stru
     return suggestions;
 }
 
+/* "a.c:12, a.c:40 and 3 more places", or NULL. */
+static char *inlined_places(const struct session *session, const struct pattern *pattern)
+{
+    AUTO_ARRFREE struct source_line *places = NULL;
+    char *text = NULL;
+
+    each (module, pattern->is_offset ? NULL : session->plan->modules) {
+        if (*module && !(*module)->is_runtime &&
+            (*module == (*module)->program->modules[0] || (*module)->has_roots))
+            binary_inlined_calls((*module)->binary, pattern, &places);
+    }
+    for (ptrdiff_t i = 0; i < MIN(arrlen(places), MAX_PLACES_NAMED); i++) {
+        AUTO_FREE char *place =
+            xasprintf("%s%s:%d", i ? ", " : "", text_base_name(places[i].path), places[i].number);
+
+        text = reconcat(text, text ?: "", place, NULL);
+    }
+    if (arrlen(places) > MAX_PLACES_NAMED) {
+        AUTO_FREE char *rest = xasprintf(" and %td more places", arrlen(places) - MAX_PLACES_NAMED);
+
+        text = reconcat(text, text, rest, NULL);
+    }
+    return text;
+}
+
+void note_inlined_roots(struct session *session)
+{
+    each (pattern, session->options->roots) {
+        AUTO_FREE char *places =
+            session->root_was_found[pattern - session->options->roots] && !pattern->is_glob
+                ? inlined_places(session, pattern)
+                : NULL;
+
+        if (places)
+            profile_note(session->profile,
+                         profile_format(session->profile,
+                                        "%s is also inlined at %s, where it is not traced",
+                                        pattern->text, places));
+    }
+}
+
 static char *explain_missing(const struct session *session, const struct pattern *pattern,
                              bool *looks_mistyped)
 {
     AUTO_FREE char *near = suggestions_text(near_matches(session, pattern, looks_mistyped));
+    AUTO_FREE char *inlined = inlined_places(session, pattern);
     const char *target = session->profile->target_name;
 
+    *looks_mistyped |= inlined != NULL;
     if (names_a_missing_library(session, pattern))
         return xasprintf("no such function: %s; %s has not loaded %s", pattern->text, target,
                          pattern->place);
     if (pattern->is_offset)
         return xasprintf("no function starts at %s; write LIB:0xOFFSET as `fnbpf list` shows it",
                          pattern->text);
+    if (inlined)
+        return xasprintf("%s has no code of its own in %s: it is inlined at %s; trace a caller",
+                         pattern->text, target, inlined);
     if (near)
         return xasprintf("no such function in %s: %s; did you mean %s?", target, pattern->text,
                          near);

@@ -10,3 +10,4 @@ void search_new_modules(struct session *session, struct process *process);
  * pattern does not look mistyped.
  */
 void check_roots_were_found(struct session *session, bool more_may_load);
+void note_inlined_roots(struct session *session);

@@ -142,15 +142,13 @@ static void raise_file_limit(void)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
 }
 
-static bool load(struct session *session)
+static bool load(struct session *session, bool use_classic_uprobes)
 {
     const struct trace_options *options = session->options;
     struct kernel *kernel = &session->kernel;
     struct epoll_event readable = {.events = EPOLLIN, .data.u64 = NOT_A_PROCESS};
 
-    if (!kernel_load(kernel, session->observer->events.write,
-                     !options->command && !process_is_running((pid_t)session->profile->pid),
-                     session->error))
+    if (!kernel_load(kernel, session->observer->events.write, use_classic_uprobes, session->error))
         return false;
     *(struct settings *)kernel->settings = (struct settings){
         .max_roots = options->max_roots ?: ~0UL,
@@ -343,7 +341,9 @@ static bool start(struct session *session)
     set_urgency(!session->meter.crowded_cpus);
     if (session->options->budget && !session->options->command)
         keep_off_cpus_of((pid_t)session->profile->pid);
-    if (!load(session))
+    if (!load(session,
+              !session->options->command && process_live_thread((pid_t)session->profile->pid) !=
+                                                (pid_t)session->profile->pid))
         return false;
     if (session->options->command) {
         if (!start_command(session))
@@ -423,6 +423,7 @@ bool session_run(struct session *session, struct profile *profile, struct error 
     check_roots_were_found(session, false);
     if (session->failed)
         return false;
+    note_inlined_roots(session);
     collect_profile(session);
     return true;
 }
@@ -443,4 +444,22 @@ int session_finish(struct session *session)
         read_signals(session);
     }
     return session->launch.exit_status;
+}
+
+void trace_examine(struct trace_abilities *abilities)
+{
+    struct session *session =
+        session_create(&(struct trace_options){0}, &(struct trace_observer){0});
+
+    session->error = &abilities->why_not;
+    session->signals = signalfd(-1, &(sigset_t){0}, SFD_CLOEXEC);
+    abilities->probes = load(session, false);
+    abilities->loads = session->kernel.settings;
+    abilities->has_multi_links = session->kernel.has_multi_links;
+    if (abilities->probes) {
+        abilities->hit_ns = session->kernel.settings->cheap_hit_ns;
+        abilities->stepped_hit_ns = session->kernel.settings->stepped_hit_ns;
+        abilities->samples = sample_process(session, getpid());
+    }
+    session_destroy(session);
 }

@@ -33,6 +33,15 @@ struct trace_observer {
     void *context;
 };
 
+/* What a trace would find on this machine. */
+struct trace_abilities {
+    bool loads, has_multi_links, probes, samples;
+    u32 hit_ns, stepped_hit_ns;
+    struct error why_not; /* for the first of these that is false, multi links aside */
+};
+
+void trace_examine(struct trace_abilities *abilities);
+
 struct session;
 
 struct session *session_create(const struct trace_options *options,

@@ -326,7 +326,8 @@ static void run_window(struct session *session, enum window_kind kind, const u32
     governing->spent_on[kind] += fmax(session->meter.total_ns - before, kinds[kind].cost_ns);
     governing->next_window_at = now_ns() + MIN(now_ns() - began, LONGEST_OPEN_NS);
     if (kind == WINDOW_OF_RATE)
-        governing->next_rate_at = now_ns() + (u64)(kinds[kind].cost_ns / (session->options->budget * RATE_SHARE));
+        governing->next_rate_at =
+            now_ns() + (u64)(kinds[kind].cost_ns / (session->options->budget * RATE_SHARE));
 }
 
 bool run_next_window(struct session *session)
@@ -342,6 +343,7 @@ bool run_next_window(struct session *session)
 void run_root_windows(struct session *session)
 {
     run_window(session, WINDOW_OF_RATE, NULL);
-    if (!session->kernel.settings->roots_are_steady && (u64)session->governing.rate_windows % 4 == 1)
+    if (!session->kernel.settings->roots_are_steady &&
+        (u64)session->governing.rate_windows % 4 == 1)
         run_window(session, WINDOW_OF_LATENCY, NULL);
 }
