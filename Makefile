@@ -22,7 +22,7 @@ UNIT_TESTS := $(patsubst %.c,build/sanitized/%,$(wildcard tests/unit/*_test.c))
 MAKEFLAGS += $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc)) --no-print-directory
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: all demo test test-programs bench lint format clean
+.PHONY: all demo test test-programs test-kernels soak bench lint format clean
 
 all: build/fnbpf
 
@@ -63,12 +63,33 @@ build/sanitized/user/base/containers.o: SANITIZE += -fno-sanitize=shift
 $(UNIT_TESTS): %: %.o $(PURE_SOURCES:%.c=build/sanitized/%.o)
 	$(CC) $(SANITIZE) -o $@ $^ $(LDLIBS) -lcmocka
 
-test-programs: all $(UNIT_TESTS)
+test-programs: all $(UNIT_TESTS) build/fuzz
 
 test:
 	@scripts/install-packages build test
 	@$(MAKE) -s test-programs
 	$(PYTHON) -m pytest $(TESTS)
+
+# The guests have no compiler, so this first builds the tests' programs by running the tests here.
+test-kernels:
+	@scripts/install-packages build test kernels
+	@$(MAKE) -s all
+	@[ -n "$(PROGRAMS_ARE_BUILT)" ] || $(PYTHON) -m pytest tests/e2e -m 'not timed' $(TESTS) >/dev/null || true
+	@$(MAKE) -O -k test-kernel-6.1 test-kernel-6.12
+
+test-kernel-%:
+	tests/kernels/run $* tests/e2e $(TESTS)
+
+build/fuzz: tests/fuzz/binary_fuzzer.c $(PURE_SOURCES) $(wildcard user/*/*.h bpf/shared/*.h)
+	$(CLANG) $(HOST_FLAGS) $(SANITIZE) -fno-sanitize=shift-base -fsanitize=fuzzer -o $@ \
+		$(filter %.c,$^) $(LDLIBS)
+
+# What takes too long for every run of the tests.
+soak:
+	@scripts/install-packages build test
+	@$(MAKE) -s all
+	ATTACHES=1000 $(PYTHON) -m pytest -k attaching_over_and_over
+	cd tests && $(PYTHON) -m bench memory
 
 build/floor: build/tests/bench/floor.o $(filter-out build/user/cli/%,$(OBJECTS))
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
@@ -86,10 +107,10 @@ lint:
 	@scripts/install-packages build test lint
 	@$(MAKE) -s build/bpf/tracer.skel.h
 	@clang-format --dry-run --Werror $(C_FILES)
-	@echo $(SOURCES) $(wildcard tests/unit/*.c tests/bench/*.c) | $(call TIDY,$(HOST_FLAGS))
+	@echo $(SOURCES) $(wildcard tests/unit/*.c tests/bench/*.c tests/fuzz/*.c) | $(call TIDY,$(HOST_FLAGS))
 	@echo $(TEST_PROGRAMS) | $(call TIDY,-D_GNU_SOURCE -I/usr/include/lua5.4 -I/usr/include/libxml2)
 	clang-tidy --quiet --checks=-misc-unused-parameters bpf/tracer.bpf.c -- $(BPF_FLAGS)
-	shellcheck .ci/run scripts/*
+	shellcheck .ci/run scripts/* tests/kernels/run
 	$(PYTHON) -m flake8
 
 format:

@@ -244,11 +244,12 @@ static __always_inline void set_slow(struct frame *frame, bool slow)
     frame->flags = (frame->flags & ~FRAME_SLOW) | (slow ? FRAME_SLOW : 0);
 }
 
-VERIFIED_ONCE int call_or_jump(struct thread *thread, stretch_t stretch, u64 sp, u64 target)
+static __always_inline int call_or_jump(struct thread *thread, stretch_t stretch, u64 sp,
+                                        u64 target)
 {
     u32 point_id = stretch_point(stretch), needs, missing, parent;
     const struct point *point = entry_at(&points, point_id);
-    struct frame *caller = thread ? top_frame(thread) : NULL;
+    struct frame *caller = top_frame(thread);
     const struct function_entry *function;
     bool in_runtime;
     u64 callee;

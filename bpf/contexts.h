@@ -9,6 +9,7 @@
 #include "state.h"
 
 #define BUCKET_BITS 18
+#define CONTEXTS_AHEAD 1024
 
 u32 context_buckets[1 << BUCKET_BITS];
 
@@ -48,13 +49,14 @@ static __always_inline long check_bucket_entry(u32 index, struct bucket_search *
     return 0;
 }
 
-static __always_inline u32 new_context_id(void)
+/* User space stays well ahead of the tree, unless it is kept from running. */
+VERIFIED_ONCE int wait_for_context_room(void)
 {
-    u32 id = last_context < MAX_CONTEXTS ? COUNT(last_context) + 1 : MAX_CONTEXTS;
+    u32 ahead = last_context + CONTEXTS_AHEAD;
 
-    if (id < MAX_CONTEXTS && !context_at(id))
-        ask(&(struct request){.subject = id / CONTEXTS_PER_CHUNK, .kind = REQUEST_CONTEXTS});
-    return id;
+    if (ahead < MAX_CONTEXTS && !context_at(ahead))
+        ask(&(struct request){.subject = ahead / CONTEXTS_PER_CHUNK, .kind = REQUEST_CONTEXTS});
+    return 0;
 }
 
 static __always_inline u32 *bucket_of(const struct context_key *key)
@@ -74,7 +76,7 @@ VERIFIED_ONCE int context_create(struct context_key *key, u32 process)
     if (!key)
         return 0;
     bucket = bucket_of(key);
-    id = new_context_id();
+    id = last_context < MAX_CONTEXTS ? COUNT(last_context) + 1 : MAX_CONTEXTS;
     context = context_at(id);
     parent = context_at(key->parent);
     if (!context || !parent)

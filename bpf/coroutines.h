@@ -26,8 +26,7 @@ static long park_top_frame(u32 index, struct parking *parking)
 
     if (!frame)
         return 1;
-    if (bpf_map_update_elem(&deep_frames, &key, frame, BPF_ANY))
-        COUNT(counters.lost_frames);
+    store_deep_frame(frame, key.subject, key.process);
     discard_top_frame(parking->thread);
     return 0;
 }

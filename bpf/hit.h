@@ -5,7 +5,8 @@
 #include "stacks.h"
 
 #define LONGEST_HIT_NS 100000
-#define HITS_REPORTED_IN_FULL 16 /* by each site in a window; after that, one in so many */
+#define HITS_REPORTED_IN_FULL 96 /* by each site in a window */
+#define HITS_TO_A_REPORT 8       /* after that */
 
 static __always_inline void begin_root_call(struct thread *thread, u32 id,
                                             const struct function_entry *function)
@@ -255,7 +256,7 @@ static __always_inline u32 report_weight(struct thread *thread, struct site *sit
         return 0;
     if (COUNT(site->window_hits) < HITS_REPORTED_IN_FULL)
         return 1;
-    return bpf_get_prandom_u32() % HITS_REPORTED_IN_FULL ? 0 : HITS_REPORTED_IN_FULL;
+    return bpf_get_prandom_u32() % HITS_TO_A_REPORT ? 0 : HITS_TO_A_REPORT;
 }
 
 /* In a sampled trace the callers are not probed, so a call is sent with its stack. */
@@ -305,6 +306,8 @@ static __always_inline void handle_hit(struct thread *thread, const struct site 
     thread->word = site->flags & SITE_32_BIT ? sizeof(u32) : sizeof(u64);
     if (settings.events)
         wait_for_event_room();
+    if (settings.hold && last_context % CONTEXTS_PER_CHUNK >= CONTEXTS_PER_CHUNK - CONTEXTS_AHEAD)
+        wait_for_context_room();
     if (settings.sampled)
         adapt_to_sampling(thread, now);
     if (keeps_shadow_stack(site))

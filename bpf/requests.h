@@ -8,6 +8,7 @@
 #include "state.h"
 
 #define HOLD_LIMIT_NS 5000000000UL
+#define CLOCK_READS_PER_POLL 48
 #define EVENT_RING_HIGH_WATER(size) ((size) - (size) / 4)
 
 struct wait {
@@ -15,11 +16,6 @@ struct wait {
     u64 deadline;
     bool over;
 };
-
-static long spin(u32 index, void *unused)
-{
-    return 0;
-}
 
 static long poll_once(u32 index, struct wait *wait)
 {
@@ -36,7 +32,11 @@ static long poll_once(u32 index, struct wait *wait)
     }
     if (wait->over || !settings.hold || bpf_ktime_get_ns() > wait->deadline)
         return 1;
-    bpf_loop(4096, spin, NULL, 0);
+        /* Yielding takes a lock that attaching a probe needs too, so leave that free most of the
+         * time. */
+#pragma nounroll
+    for (int i = 0; i < CLOCK_READS_PER_POLL; i++)
+        bpf_ktime_get_ns();
     /* BPF cannot sleep on demand, but this helper yields the CPU in every preemption model. */
     bpf_copy_from_user_task(&byte, sizeof byte, (void *)task->mm->start_stack, task, 0);
     return 0;
@@ -63,12 +63,14 @@ static __always_inline bool send_request(struct request *request)
 }
 
 /* Returns whether the request has been answered. Each is sent only once. */
-VERIFIED_ONCE int ask(struct request *request)
+VERIFIED_ONCE int ask(const struct request *original)
 {
+    struct request copy, *request = &copy; /* 6.1 takes map keys only from the stack */
     u32 *known, state = REQUEST_ASKED;
 
-    if (!request)
+    if (!original)
         return false;
+    copy = *original;
     known = bpf_map_lookup_elem(&asked, request);
     if (known && *known == REQUEST_ANSWERED)
         return true;

@@ -41,17 +41,30 @@ static __always_inline struct frame *top_frame(struct thread *thread)
     return thread->depth ? frame_at(thread, thread->depth - 1) : NULL;
 }
 
+/* Makes its own copy, because 6.1 takes map values only from the stack. */
+VERIFIED_ONCE int store_deep_frame(const struct frame *frame, u64 subject, u64 owner)
+{
+    struct process_key key = {subject, owner};
+    struct frame copy;
+
+    if (!frame)
+        return false;
+    copy = *frame;
+    if (!bpf_map_update_elem(&deep_frames, &key, &copy, BPF_ANY))
+        return true;
+    COUNT(counters.lost_frames);
+    return false;
+}
+
 static __always_inline bool store_incoming_frame(struct thread *thread)
 {
     u64 index = thread->depth;
     struct process_key key = deep_frame_key(thread, index);
 
-    if (index < INLINE_FRAMES) {
+    if (index < INLINE_FRAMES)
         thread->frames[index] = thread->incoming;
-    } else if (bpf_map_update_elem(&deep_frames, &key, &thread->incoming, BPF_ANY)) {
-        COUNT(counters.lost_frames);
+    else if (!store_deep_frame(&thread->incoming, key.subject, key.process))
         return false;
-    }
     thread->depth++;
     return true;
 }

@@ -17,9 +17,10 @@ static long send_stack_piece(u32 index, struct stack_copy *copy)
 {
     struct stack_piece *piece = bpf_ringbuf_reserve(&events, sizeof *piece, 0);
 
-    copy->lost = !piece;
-    if (!piece)
+    if (!piece) {
+        copy->lost = true;
         return 1;
+    }
     piece->kind = EVENT_STACK_PIECE;
     piece->tid = copy->tid;
     piece->address = copy->first_piece + (u64)index * STACK_PIECE_BYTES;

@@ -1,5 +1,6 @@
 /* The programs. Everything they do is in the headers beside this file. */
 #include "hit.h"
+#include "hooks.h"
 #include "samples.h"
 
 #include <bpf/bpf_tracing.h>
@@ -10,8 +11,6 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 #define BPF_IDLE_NS 40
 #define SIGNAL_GROUP_EXIT 4
 #define TASK_TRACED 8
-#define MREMAP_FIXED 2
-#define SIG_IGN 1
 #define NOT_IN_A_SYSTEM_CALL (~0ULL)
 
 static u64 calibration_left_at;
@@ -24,51 +23,6 @@ static __always_inline void calibrate(struct task_struct *task)
     tracer_pid = task->tgid;
     settings.pid_level = task->thread_pid->level;
     calibration_left_at = bpf_ktime_get_ns();
-}
-
-/* The first member of struct sigaction, if it is a function. */
-static __always_inline u64 handler_being_set(const struct site *site, const struct pt_regs *regs)
-{
-    u32 word = site->flags & SITE_32_BIT ? sizeof(u32) : sizeof(u64);
-    u64 action = regs->si, handler = 0;
-
-    if (word == sizeof(u32))
-        recipe_read_memory(regs->sp + site->frame_offset + 2 * word, word, &action);
-    return action && recipe_read_memory(action, word, &handler) && handler > SIG_IGN ? handler : 0;
-}
-
-static __always_inline void run_hook(struct task_struct *task, const struct site *site,
-                                     const struct pt_regs *regs, u32 process)
-{
-    struct request request = {.process = process, .kind = REQUEST_HANDLER};
-    struct thread *thread = thread_of(task);
-    u64 began = bpf_ktime_get_ns();
-
-    if (site->hook == HOOK_SIGACTION) {
-        request.subject = handler_being_set(site, regs);
-        if (!request.subject)
-            return;
-    } else if (site->hook <= HOOK_FORK) {
-        request.subject = visible_id(task);
-        request.point = began; /* makes it unlike the last one */
-        request.kind = site->hook == HOOK_FORK ? REQUEST_FORK : REQUEST_LIBRARIES;
-    } else {
-        u64 destination = site->hook == HOOK_MREMAP ? regs->r8 : regs->di;
-
-        if ((site->hook == HOOK_MREMAP && !(regs->cx & MREMAP_FIXED)) ||
-            destination >= task->mm->end_code || destination + regs->si <= task->mm->start_code)
-            return;
-        request.subject = regs->di - destination;
-        request.point = began;
-        request.kind = REQUEST_CODE_COPY;
-    }
-    if (thread)
-        thread->in_probe = true;
-    ask(&request);
-    if (thread) {
-        thread->in_probe = false;
-        thread->running_since += thread->running_since ? bpf_ktime_get_ns() - began : 0;
-    }
 }
 
 /* NULL if the hit means nothing to a thread that is outside the extent. */
@@ -113,7 +67,7 @@ int on_site(struct pt_regs *regs)
     taken = site->flags & SITE_BRANCH && condition_holds(site->condition, regs->flags);
     COUNT(*(taken ? &site->hits[1] : &site->hits[0]));
     if (site->flags & SITE_IS_HOOK)
-        run_hook(task, site, regs, process);
+        run_hook(regs, cookie);
     thread = settings.epoch && !(*executed_word(process) >> process % 64 & 1)
                  ? thread_for_site(task, site)
                  : NULL;

@@ -4,10 +4,11 @@ import pytest
 
 
 def pytest_collection_modifyitems(items):
-    if os.geteuid() != 0:
-        for item in items:
-            if "e2e" in item.path.parts:
-                item.add_marker(pytest.mark.skip(reason="loading BPF needs root"))
+    for item in items:
+        if os.geteuid() != 0 and "e2e" in item.path.parts:
+            item.add_marker(pytest.mark.skip(reason="loading BPF needs root"))
+        if "EMULATED" in os.environ and item.get_closest_marker("timed"):
+            item.add_marker(pytest.mark.skip(reason="needs real speed"))
 
 
 @pytest.hookimpl(trylast=True)

@@ -29,6 +29,7 @@ def test_threads_that_start_later(server):
         assert paths(report_of(tracer)) == {"handle": 1000, "handle/leaf": 1000}
 
 
+@pytest.mark.timed
 def test_count_and_duration(server):
     with waiting(server, "forever") as target:
         release(target)
@@ -43,6 +44,7 @@ def test_count_and_duration(server):
     assert timed["roots"][0]["calls"] > 0
 
 
+@pytest.mark.timed
 def test_calls_before_their_probes_do_not_skew_the_counts(server):
     with waiting(server, "forever") as target, attached(target.pid, "-f handle -n 400") as tracer:
         release(target)

@@ -9,6 +9,7 @@ from support.programs import program
 from support.tracing import (attached, code_of, function_counts, paths, release, report_of, variable_reader,
                              waiting, walk)
 
+
 pytestmark = pytest.mark.timed
 
 
@@ -68,7 +69,6 @@ def test_a_thousand_threads_lose_no_call():
     assert report["complete"]
 
 
-@pytest.mark.big
 def test_old_and_new_backends_of_postgresql():
     with postgres_server() as postgres, postgres.client() as old:
         assert old.ask("select 0") == "0"

@@ -59,6 +59,8 @@ def test_every_way_of_calling(build):
         "other": 10})
     for root, tree in TREES.items():
         expected |= below(root, tree)
+    if "musl" in build:
+        expected["jumps_inside/setjmp"] = expected.pop("jumps_inside/_setjmp")
     assert paths(report) == expected
     assert report["complete"], report["notes"]
     assert {root["timed_calls"] for root in report["roots"]} == {10}

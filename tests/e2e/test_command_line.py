@@ -172,8 +172,7 @@ def test_a_full_disk_is_reported(shapes):
 def test_names_from_the_target_stay_text(shapes, tmp_path):
     renamed = tmp_path / "sha\x1b[2Jpes"
     shutil.copy(shapes, renamed)
-    subprocess.run([b"objcopy", b"--redefine-sym", b'helper=he\x1b[31m"l\xff\xe2\x80\xaeper', renamed],
-                   check=True)
+    run("objcopy", "--redefine-sym", os.fsdecode(b'helper=he\x1b[31m"l\xff\xe2\x80\xaeper'), renamed)
     for arguments in (["-f", "direct", "--"], ["-f", "direct", "--events", "--"], ["list"]):
         result = fnbpf(*arguments, renamed)
         assert r'he\x1b[31m"l\xff\xe2\x80\xaeper' in result.stdout

@@ -33,7 +33,6 @@ def test_a_function_with_two_versions_is_counted_once():
     assert sum(root["calls"] for root in report["roots"]) == 1
 
 
-@pytest.mark.big
 @pytest.mark.parametrize("kind", ["debuglink", "build-id", "mini", "debuginfod"])
 def test_names_from_a_separate_debug_file(kind, tmp_path):
     shapes, debug = tmp_path / "shapes", tmp_path / "elsewhere/shapes.debug"
@@ -61,7 +60,6 @@ def test_names_from_a_separate_debug_file(kind, tmp_path):
     assert paths(json.loads((tmp_path / "out.json").read_text())) == DIRECT
 
 
-@pytest.mark.big
 def test_stripped_code_is_traced_by_offset(tmp_path):
     named = program("shapes.c")
     offsets = {name: f"shapes+{place.split(':')[1]}"
@@ -73,7 +71,6 @@ def test_stripped_code_is_traced_by_offset(tmp_path):
         assert paths(trace(f"-f {offsets[root]}", tmp_path / "shapes")) == expected
 
 
-@pytest.mark.big
 def test_a_stripped_debian_binary():
     report = trace("-f execute_command_internal -D 1", "/usr/bin/bash", "-c", "for i in 1 2 3; do :; done")
     assert function_counts(report)["execute_command_internal"] >= 1
@@ -110,7 +107,6 @@ def test_a_binary_that_has_been_replaced(tmp_path):
         assert paths(serve(target)) == SERVED
 
 
-@pytest.mark.big
 def test_a_binary_on_overlayfs_in_another_mount_namespace(tmp_path):
     for folder in ("lower", "empty", "merged"):
         (tmp_path / folder).mkdir()
@@ -130,7 +126,6 @@ def test_a_command_that_daemonises():
     assert paths(trace("-f handle", program("hazards.c"), "daemonises")) == {"handle": 5, "handle/leaf": 5}
 
 
-@pytest.mark.big
 def test_pids_are_those_of_the_tracers_namespace():
     text = run("unshare", "--pid", "--fork", "--mount-proc", FNBPF, "-f", "direct", "-n", 1, "--events",
                "--format=json", "--", program("shapes.c")).stdout
@@ -145,7 +140,6 @@ def test_a_target_in_a_pid_namespace_of_its_own():
     assert min(event["pid"] for event in events if "pid" in event) > min(outside, 300)
 
 
-@pytest.mark.big
 def test_the_least_capabilities(open_folder):
     for path in (FNBPF, program("shapes.c")):
         shutil.copy(path, open_folder)
@@ -158,8 +152,8 @@ def test_the_least_capabilities(open_folder):
 
 
 def test_doctor():
-    result = fnbpf("doctor")
-    assert result.returncode == 0, result.stdout
+    result = fnbpf("doctor", env=os.environ | {"FNBPF_DEBUG": "1"})
+    assert result.returncode == 0, result.stdout + result.stderr[-3000:]
     assert "a hit costs" in result.stdout and "FAILED" not in result.stdout
 
 

@@ -31,16 +31,14 @@ def test_a_cancelled_thread():
     assert paths(report, "unwound") == {"blocks": 1, "blocks/pause": 1}
 
 
-@pytest.mark.big
 def test_a_rust_panic(tmp_path):
-    run("/usr/bin/rustc", "-g", "-o", tmp_path / "panics", TESTS / "programs/panics.rs")
+    run("rustc", "-g", "-o", tmp_path / "panics", TESTS / "programs/panics.rs")
     report = unharmed("-f panics::measure", tmp_path / "panics")
     area = "panics::measure/<panics::Square as panics::Shape>::area"
     assert paths(report)["panics::measure"] == paths(report)[area] == 10
     assert paths(report, "unwound")["panics::measure"] == paths(report, "unwound")[area] == 5
 
 
-@pytest.mark.big
 def test_go_is_refused_with_the_reason(tmp_path):
     run("go", "build", "-o", tmp_path / "grows", TESTS / "programs/grows.go",
         env=os.environ | {"GOCACHE": str(tmp_path), "GOPROXY": "off"})
@@ -117,6 +115,7 @@ def test_generated_code_is_named_as_such():
     assert any("generated at run time" in note for note in report["notes"])
 
 
+@pytest.mark.timed
 def test_many_threads_on_one_cpu():
     events, _ = trace_events("-f interrupted", program("hazards.c"), "crowd")
     assert_balanced(events)
@@ -195,7 +194,6 @@ def test_a_tracer_killed_while_a_command_waits_for_it():
             os.kill(child, signal.SIGKILL)
 
 
-@pytest.mark.big
 def test_a_launched_command_and_its_report_belong_to_the_sudo_user(open_folder):
     shutil.copy(program("shapes.c"), open_folder)
     result = fnbpf("-f", "direct", "-o", open_folder / "out.json", "--", "sh", "-c",

@@ -48,6 +48,7 @@ def lackey_reads(*command):
              int(read.split(",")[1])) for instruction, read in reads}
 
 
+@pytest.mark.timed
 def test_sampled_addresses_are_among_lackeys():
     zstd, size, threads = workload("zstd"), 20000, 2
     events, _ = trace_events(f"-f {ZSTD_ROOT}", zstd, 15000, size, threads)

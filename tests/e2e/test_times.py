@@ -5,6 +5,8 @@ import pytest
 from support.programs import program
 from support.tracing import figures, paths, trace, walk
 
+pytestmark = pytest.mark.timed
+
 
 @pytest.mark.parametrize("build", ["gcc -O2", "gcc -O0", "clang -O2"])
 def test_time_goes_to_the_function_that_spent_it(build):

@@ -202,10 +202,10 @@ static void signals(void)
     sigaltstack(&(stack_t){.ss_sp = own_stack, .ss_size = sizeof own_stack}, NULL);
     for (int i = 0; i < 6; i++) {
         int number = i % 3 ? SIGUSR1 : SIGUSR2;
+        struct sigaction action = {.sa_handler = on_signal, .sa_flags = i < 3 ? 0 : SA_ONSTACK};
 
-        sigaction(number,
-                  &(struct sigaction){.sa_handler = on_signal, .sa_flags = i < 3 ? 0 : SA_ONSTACK},
-                  NULL);
+        sigaction(SIGUSR1, &action, NULL);
+        sigaction(SIGUSR2, &action, NULL);
         printf("%d\n", signalled(number));
         raise(SIGUSR1);
     }
@@ -222,7 +222,9 @@ KEEP int interrupted(int x)
 {
     static int (*volatile indirect)(int) = handle;
 
-    return indirect(handle(x)) + 1;
+    x = indirect(handle(x));
+    spin(x & 3);
+    return x + 1;
 }
 
 /* Signals arrive anywhere, also between a probe and the call that it has predicted. */

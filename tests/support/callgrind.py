@@ -1,10 +1,11 @@
 """Call counts from Valgrind's Callgrind, the oracle for fnbpf's."""
 
 import re
-import subprocess
 import tempfile
 from collections import Counter
 from pathlib import Path
+
+from .tracing import run
 
 # Callgrind counts a jump into a cold part as a call; to fnbpf it is the same function.
 COLD_PART = re.compile(r"\.cold(\.\d+)?\]?$")
@@ -19,11 +20,10 @@ def call_counts(command, root):
     counts = Counter()
     root_calls = 0
     with tempfile.TemporaryDirectory() as scratch:
-        subprocess.run(
-            ["valgrind", "--quiet", "--tool=callgrind", f"--callgrind-out-file={scratch}/out",
-             f"--dump-before={root}", f"--dump-after={root}", "--compress-strings=no",
-             "--separate-recs=1", *map(str, command)],
-            check=True, capture_output=True)
+        result = run("valgrind", "--quiet", "--tool=callgrind", f"--callgrind-out-file={scratch}/out",
+                     f"--dump-before={root}", f"--dump-after={root}", "--compress-strings=no",
+                     "--separate-recs=1", *command)
+        assert result.returncode == 0, result.stderr
         for dump in Path(scratch).iterdir():
             text = dump.read_text()
             if "Trigger: --dump-after" in text:

@@ -4,20 +4,30 @@ import contextlib
 import hashlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import tempfile
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
 from .programs import BUILD
 
 FNBPF = Path(os.environ.get("FNBPF", BUILD / "fnbpf"))
 TIMEOUT = 300
+TOO_MANY_PROBES = "no usable uprobe multi links"
+
+
+def words_of(command):
+    if "EMULATED" in os.environ and "/" not in str(command[0]) and not shutil.which(command[0]):
+        pytest.skip(f"the guest has no {command[0]}")
+    return list(map(str, command))
 
 
 def run(*arguments, **options):
-    return subprocess.run(list(map(str, arguments)), capture_output=True, text=True,
+    return subprocess.run(words_of(arguments), capture_output=True, text=True,
                           timeout=TIMEOUT, check=False, **options)
 
 
@@ -25,12 +35,19 @@ def fnbpf(*arguments, **options):
     return run(FNBPF, *arguments, **options)
 
 
+def skip_if_short_of_probes(output):
+    if TOO_MANY_PROBES in output:
+        pytest.skip("needs more probes than a kernel without multi links is given")
+
+
 def _launch(options, command, status, **run_options):
     with tempfile.NamedTemporaryFile(suffix=".json") as output:
         words = options.split() if isinstance(options, str) else options
         result = fnbpf(*words, "-o", output.name, "--", *command, **run_options)
         assert result.returncode == status, result.stderr
-        return Path(output.name).read_text(), result
+        text = Path(output.name).read_text()
+    skip_if_short_of_probes(text + result.stderr)
+    return text, result
 
 
 def trace(options, *command, status=0, **run_options):
@@ -48,7 +65,7 @@ def trace_events(options, *command, status=0, **run_options):
 def started(*command, **options):
     """A process that is ended, by its id, when the block is left."""
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen(list(map(str, command)), text=True, **pipes | options) as process:
+    with subprocess.Popen(words_of(command), text=True, **pipes | options) as process:
         try:
             yield process
         finally:
@@ -82,6 +99,7 @@ def report_of(tracer, interrupt=False):
         tracer.send_signal(signal.SIGINT)
     output, errors = tracer.communicate(timeout=TIMEOUT)
     assert tracer.returncode == 0, errors
+    skip_if_short_of_probes(output)
     return json.loads(output)
 
 

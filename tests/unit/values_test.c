@@ -44,6 +44,18 @@ TEST(a_count_reads_back_as_it_was_printed)
         assert_false(parse_count(bad[i], &count));
 }
 
+TEST(budgets_as_people_type_them)
+{
+    static const char *const bad[] = {"", "0", "0.05", "-5%", "200%", "5%%", "nan", "five"};
+    double share;
+
+    assert_true(parse_budget("2.5 %", &share) && share == 0.025);
+    assert_true(parse_budget("10", &share) && share == 0.1);
+    assert_true(parse_budget("OFF", &share) && share == 0);
+    for (size_t i = 0; i < COUNT_OF(bad); i++)
+        assert_false(parse_budget(bad[i], &share));
+}
+
 TEST(durations_print_with_three_digits)
 {
     assert_string_equal(text_duration(999).text, "999 ns");
@@ -122,6 +134,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(durations_as_people_type_them),
         cmocka_unit_test(a_count_reads_back_as_it_was_printed),
+        cmocka_unit_test(budgets_as_people_type_them),
         cmocka_unit_test(durations_print_with_three_digits),
         cmocka_unit_test(any_bytes_become_valid_text_without_controls),
         cmocka_unit_test(a_histogram_bucket_is_within_one_percent),

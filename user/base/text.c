@@ -121,10 +121,17 @@ size_t text_distance(const char *a, const char *b, size_t limit)
         return MIN(strlen(a) + strlen(b), best);
     if (!limit)
         return best;
-    best = MIN(text_distance(a + 1, b + 1, limit - 1), text_distance(a + 1, b, limit - 1));
-    best = MIN(best, text_distance(a, b + 1, limit - 1));
-    if (same_letter(a[0], b[1]) && same_letter(a[1], b[0]))
-        best = MIN(best, text_distance(a + 2, b + 2, limit - 1));
+    for (int skip_a = 0; skip_a <= 2; skip_a++) {
+        for (int skip_b = 0; skip_b <= 2; skip_b++) {
+            bool is_swap =
+                skip_a == 2 && skip_b == 2 && same_letter(a[0], b[1]) && same_letter(a[1], b[0]);
+            size_t rest = is_swap || MAX(skip_a, skip_b) == 1
+                              ? text_distance(a + skip_a, b + skip_b, limit - 1)
+                              : best;
+
+            best = MIN(best, rest);
+        }
+    }
     return best + 1;
 }
 

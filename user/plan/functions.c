@@ -85,10 +85,15 @@ static bool belongs_to_runtime(struct location location, bool is_entry_point,
                                const struct function *caller)
 {
     struct module *module = location.module;
+    const struct symbol *symbol =
+        symbol_starting_at(binary_functions(module->binary), location.address);
     struct source_line line;
 
     if (module->is_followed || module->is_runtime)
         return !module->is_followed;
+    /* libc's sort reaches the program's comparison through one of its own. */
+    is_entry_point |= module->binary->is_static && symbol && symbol->source_file &&
+                      runtime_owns_source_file(symbol->source_file);
     /* Debug information marks a program's own function that merely shares a name with libc's. */
     return (is_entry_point ||
             (caller && caller->module == module && function_is_runtime(caller))) &&

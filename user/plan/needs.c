@@ -168,9 +168,13 @@ static void add_points(struct function *function)
     for (s32 index = 0; index < arrlen(flow->nodes); index++) {
         const struct node *node = &flow->nodes[index];
 
-        if (changes_stacks(function, index))
+        if (changes_stacks(function, index)) {
+            /* It also resumes the extent, and then its caller is not probed. */
+            function->needs |= NEED_STANDALONE;
             add_point(function, index, stack_change_kind(function));
-        else if (node_is_call(node) || node->flags & NODE_LEAVES)
+            continue;
+        }
+        if (node_is_call(node) || node->flags & NODE_LEAVES)
             plan_departure(function, index);
         else if (node->instruction.kind == INSTRUCTION_RETURN && function->needs & NEED_EXIT)
             add_point(function, index, POINT_RETURN);

@@ -67,6 +67,11 @@ bool runtime_owns_name(const char *name, bool static_program)
                                        "_ZSt16__ostream_insert", "_ZN10__cxxabiv1")));
 }
 
+bool runtime_owns_source_file(const char *file)
+{
+    return text_in_list(file, "qsort.c qsort_nr.c qsort_nr.lo msort.o");
+}
+
 bool runtime_never_returns(const char *name)
 {
     return text_in_list(name,

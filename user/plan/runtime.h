@@ -12,6 +12,7 @@ extern const char runtime_loaders[];  /* bring in code that the process does not
 bool runtime_is_library(const struct binary *binary);
 /* Whether a function of that name, linked into a program, came from the runtime. */
 bool runtime_owns_name(const char *name, bool static_program);
+bool runtime_owns_source_file(const char *file);
 bool runtime_never_returns(const char *name);
 enum lock_operation runtime_lock_operation(const char *name);
 /* Whether the program gives streams code of its own to run. */

@@ -173,6 +173,7 @@ void collect_sampled_part(struct collection *collection)
     AUTO_FREE bool *kept = NULL;
     AUTO_ARRFREE u32 *contexts = NULL;
 
+    sampled_revise_guesses(session);
     for (u32 id = 1; id < arrlenu(collection->draft_of); id++) {
         if (is_sampled_root(session, kernel_context(&session->kernel, id)))
             arrput(contexts, id);

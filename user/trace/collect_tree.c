@@ -12,6 +12,8 @@
 
 /* How far the cost of a trap in the target may be from the calibrated one. */
 #define CALIBRATION_ERROR 0.15
+/* A call that is predicted begins, and may end, at the site before it. */
+#define PREDICTION_NS 20
 /* A first hit finds nothing of the trap in the caches. */
 #define COLD_TRAP_NS 1000
 
@@ -80,7 +82,8 @@ static ptrdiff_t merge_context(struct collection *collection, u32 id)
     draft->node->recursive |= context->folds_to != id;
     draft->node->max_ns = MAX(draft->node->max_ns, context->max_ns);
     draft->self_ns += (double)context->self_ns;
-    draft->error_ns += (double)context->probe_ns * CALIBRATION_ERROR + COLD_TRAP_NS;
+    draft->error_ns += (double)context->probe_ns * CALIBRATION_ERROR + COLD_TRAP_NS +
+                       (double)context->calls * PREDICTION_NS;
     if (context->key.callee & (CALLEE_IS_ADDRESS | CALLEE_UNPROBED) && may_call(details->callee) &&
         context->depth < session->options->max_depth) {
         draft->unprobed_calls += context->calls;

@@ -73,7 +73,8 @@ bool kernel_load(struct kernel *kernel, bool many_events, bool use_classic_uprob
     skeleton = kernel->skeleton = tracer_bpf__open();
     if (!skeleton)
         return explain_load_failure(error);
-    kernel->has_multi_links = !use_classic_uprobes && multi_links_work();
+    kernel->has_multi_links =
+        !use_classic_uprobes && !getenv("FNBPF_CLASSIC_UPROBES") && multi_links_work();
     kernel->max_sites = kernel->has_multi_links ? MAX_SITES : MAX_CLASSIC_SITES;
     if (kernel->has_multi_links)
         bpf_program__set_expected_attach_type(skeleton->progs.on_site, ATTACH_UPROBE_MULTI);

@@ -23,7 +23,8 @@ struct kernel {
 bool kernel_load(struct kernel *kernel, bool many_events, bool use_classic_uprobes,
                  struct error *error);
 void kernel_unload(struct kernel *kernel);
-/* Attaches the program for sites. Classic uprobes take one offset at a time. Returns an fd or -1.
+/* Attaches the program for sites. Classic uprobes take one offset at a time. Returns an fd, or less
+ * than 0.
  */
 int kernel_link(const struct kernel *kernel, int file, pid_t pid, const u64 *offsets,
                 const u64 *cookies);

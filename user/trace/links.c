@@ -79,8 +79,7 @@ int classic_link_create(const struct link_request *request)
     attributes.type = strtoul(number, NULL, 10);
     event =
         (int)syscall(SYS_perf_event_open, &attributes, request->pid, -1, -1, PERF_FLAG_FD_CLOEXEC);
-    return event < 0 ? -1
-                     : MAX(bpf_link_create(request->program, event, BPF_PERF_EVENT, &options), -1);
+    return event < 0 ? -1 : bpf_link_create(request->program, event, BPF_PERF_EVENT, &options);
 }
 
 static void *close_links(void *argument)

@@ -16,7 +16,7 @@ struct link_request {
     bool on_return;
 };
 
-/* Both return an fd, or -1. The classic kind takes one offset. */
+/* Both return an fd, or less than 0 with errno set. The classic kind takes one offset. */
 int link_create(const struct link_request *request);
 int classic_link_create(const struct link_request *request);
 bool multi_links_work(void);

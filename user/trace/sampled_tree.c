@@ -169,7 +169,7 @@ static void descend_to(struct descent *descent, u32 point, struct function *runn
 {
     const struct plan *plan = descent->session->plan;
     struct hop hops[MAX_TAIL_CALLS + 2];
-    u32 fixed = plan->tables.points[point].callee;
+    u32 fixed = plan->tables.points[point].callee, guess;
 
     for (int allowed = 0; allowed <= MAX_TAIL_CALLS; allowed++) {
         if (point ? find_way_through(descent, point, running, hops, allowed)
@@ -179,11 +179,14 @@ static void descend_to(struct descent *descent, u32 point, struct function *runn
             return;
         }
     }
-    /* By some indirect jump that has not been seen yet. */
+    /* By some indirect call or jump that has not been seen yet. */
     if (fixed)
         descend(descent, point, plan->functions[fixed]);
-    if (point && !fixed && running && !function_is_runtime(running))
-        descend(descent, point, running);
+    guess = point && !fixed && running && !function_is_runtime(running)
+                ? descend(descent, point, running)
+                : 0;
+    if (guess)
+        descent->tree->nodes[guess].is_guess |= !descent->tree->nodes[guess].site;
     else
         descent->has_stopped = true;
 }
@@ -314,7 +317,6 @@ static void count_hit(struct descent *descent, const struct sample_event *hit)
         if (!node->calls_in_this_window)
             arrput(descent->tree->in_this_window, id);
         node->calls_in_this_window += hit->weight;
-        node->window_reports++;
     }
 }
 
@@ -386,13 +388,51 @@ void sampled_take_wake(struct session *session, const struct event *event)
     (void)hmdel(tree->stacks, event->tid);
 }
 
+static void clear_figures(struct sampled_node *node)
+{
+    node->steady_calls = node->window_calls = 0;
+    node->samples = node->blocked_ns = 0;
+    node->details.reads = node->details.read_bytes = 0;
+}
+
+static void move_figures(struct sampled_node *from, struct sampled_node *to)
+{
+    to->site = to->site ?: from->site;
+    to->steady_calls += from->steady_calls;
+    to->window_calls += from->window_calls;
+    to->samples += from->samples;
+    to->blocked_ns += from->blocked_ns;
+    to->details.reads += from->details.reads;
+    to->details.read_bytes += from->details.read_bytes;
+    clear_figures(from);
+}
+
+void sampled_revise_guesses(struct session *session)
+{
+    struct sampled_tree *tree = session->sampled;
+    AUTO_ARRFREE u32 *home = NULL;
+    u32 count = arrlen(tree->nodes);
+
+    arrput(home, 0);
+    for (u32 id = 1; id < count; id++) {
+        struct sampled_node node = tree->nodes[id];
+        struct descent descent = {.session = session, .tree = tree};
+        u32 parent = node.parent ? tree->nodes[home[node.parent]].folds_to : 0;
+
+        if (node.is_guess && !node.site) {
+            arrive_at(&descent, parent);
+            descend_to(&descent, node.point, node.function);
+        }
+        arrput(home, descent.node ?: child_of(tree, parent, node.point, node.function));
+        if (home[id] != id)
+            move_figures(&tree->nodes[id], &tree->nodes[home[id]]);
+    }
+}
+
 void sampled_reset(struct sampled_tree *tree)
 {
-    each (node, tree->nodes) {
-        node->steady_calls = node->window_calls = 0;
-        node->window_reports = node->samples = node->blocked_ns = 0;
-        node->details.reads = node->details.read_bytes = 0;
-    }
+    each (node, tree->nodes)
+        clear_figures(node);
     tree->unplaced = 0;
 }
 

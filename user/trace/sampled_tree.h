@@ -12,7 +12,7 @@ struct sampled_node {
     u32 site; /* the one that counts it, once that has reported */
     double steady_calls, window_calls;
     double calls_in_this_window;
-    u64 window_reports;
+    bool is_guess; /* shown by a stack, under a call whose targets were not known yet */
     u64 samples, blocked_ns;
 };
 
@@ -32,6 +32,8 @@ void sampled_take_stack(struct session *session, const struct sample_event *samp
 void sampled_take_wake(struct session *session, const struct event *event);
 /* The node of a root. */
 u32 sampled_root(struct session *session, struct function *root);
+/* Moves what was put under a guess to where later hits show that it belongs. */
+void sampled_revise_guesses(struct session *session);
 /* Forgets the counts, but not what has been learnt about the code. */
 void sampled_reset(struct sampled_tree *tree);
 void sampled_destroy(struct sampled_tree *tree);
