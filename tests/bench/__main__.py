@@ -8,4 +8,4 @@ PARTS = {"calls": calls.main, "interfaces": calls.interfaces, "startup": startup
          "overhead": overhead.main, "accuracy": overhead.accuracy}
 
 for part in sys.argv[1:] or PARTS:
-    PARTS[part]()
+    (PARTS | {"memory": startup.memory})[part]()

@@ -8,7 +8,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from support.programs import BUILD, WORKLOAD_FLAGS, workload
+from support.programs import BUILD, workload
 from support.tracing import FNBPF, run, walk
 
 from .table import heading, row
@@ -95,8 +95,8 @@ def compare(name, size):
 def main():
     heading("Microseconds a call", "Program", "Size", "fnbpf", "Peers' floor", "Ratio", "Traps a call",
             "Stepped", "bpftrace", "uftrace")
-    for name in WORKLOAD_FLAGS:
-        for size in (100, 1000) if name != "zstd" else ():
+    for name in ("sqlite", "lua", "pcre2", "libxml2", "expat"):
+        for size in (100, 1000):
             compare(name, size)
 
 

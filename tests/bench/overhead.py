@@ -13,7 +13,7 @@ from support.tracing import FNBPF, attached, report_of, started, variable_reader
 
 from .table import heading, row
 
-REPEATS = 2
+REPEATS = 5
 SECONDS = 5
 TICK = 0.1
 
@@ -23,6 +23,7 @@ def saturated_redis():
     with redis_server() as redis, started(
             "redis-benchmark", "-s", redis.path, "-t", "get,set", "-P", 16, "-n", 200_000, "-l", "-q",
             stdout=subprocess.DEVNULL):
+        time.sleep(0.5)
         yield redis.pid, "processCommand", redis.commands_processed
 
 

@@ -1,13 +1,14 @@
 """What a sampled trace reports. What it costs is measured by `make bench`."""
 
+import json
 import time
 
 import pytest
 
 from support.postgres import postgres_server
-from support.programs import program
-from support.tracing import (attached, code_of, function_counts, paths, release, report_of, variable_reader,
-                             waiting, walk)
+from support.programs import program, workload
+from support.tracing import (attached, code_of, fnbpf, function_counts, paths, release, report_of, trace,
+                             variable_reader, waiting, walk)
 
 
 pytestmark = pytest.mark.timed
@@ -83,3 +84,17 @@ def test_old_and_new_backends_of_postgresql():
             report = report_of(tracer, interrupt=True)
         assert code_of(backend) == before
     assert function_counts(report)["PortalRun"] == function_counts(report)["standard_ExecutorRun"] == 20
+
+
+def test_a_few_calls_of_a_busy_process_are_exact():
+    with waiting(program("busy.c"), 15) as target:
+        report = json.loads(fnbpf("-p", target.pid, "-f", "light", "-n", 100, "--format=json").stdout)
+    assert paths(report) == {"light": 100, "light/work": 100}
+    assert report["complete"]
+
+
+def test_a_budget_for_a_launched_command():
+    report = trace("-f root --budget=10%", workload("sqlite"), 60_000)
+    root = report["roots"][0]
+    assert root["estimated"] and root["calls"] == pytest.approx(60_000, rel=0.25)
+    assert max(root["children"], key=lambda child: child["total_ns"])["function"] == "sqlite3_step"

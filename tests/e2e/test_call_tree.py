@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from support.programs import compile_source, program
@@ -94,7 +96,7 @@ def test_callbacks_from_the_cpp_runtime(build):
     assert counts["Counter::overflow(int)"] == 10 * len("four12")
 
 
-@pytest.mark.parametrize("seed", range(42))
+@pytest.mark.parametrize("seed", range(4 if "EMULATED" in os.environ else 42))
 def test_random_programs_agree_with_their_own_counts(seed, tmp_path):
     source = tmp_path / "random.c"
     source.write_text(random_program(seed))

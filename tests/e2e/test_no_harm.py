@@ -109,6 +109,13 @@ def test_code_that_is_remapped_to_anonymous_memory():
     assert "remapped to anonymous memory" in result.stdout
 
 
+def test_code_that_the_program_has_rewritten_is_left_alone():
+    with waiting(program("hazards.c"), "rewrites_itself") as target, attached(target.pid, "-f handle") as tracer:
+        release(target)
+        assert target.stdout.readline() == "515\n"
+        assert any("rewritten its code" in note for note in report_of(tracer)["notes"])
+
+
 def test_generated_code_is_named_as_such():
     report = hazard("jit", "calls_generated_code")
     assert paths(report)["calls_generated_code/[generated code]"] == 1

@@ -257,6 +257,23 @@ static void huge_text(void)
     handle_five_times();
 }
 
+KEEP int replacement(int x)
+{
+    return x + 100;
+}
+
+/* Redirects the call in `handle`, as a hooking library would. */
+static void rewrites_itself(void)
+{
+    unsigned char *call = memchr((void *)handle, 0xe8, 32);
+    int distance = (int)((unsigned char *)replacement - (call + 5));
+
+    mprotect((void *)((unsigned long)call & ~4095UL), 8192, PROT_READ | PROT_WRITE | PROT_EXEC);
+    memcpy(call + 1, &distance, sizeof distance);
+    wait_for_line();
+    handle_five_times();
+}
+
 KEEP int calls_generated_code(int (*generated)(void))
 {
     return generated() + 1;
@@ -370,11 +387,12 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*run)(void);
-    } hazards[] = {HAZARD(cancel),  HAZARD(ucontexts),        HAZARD(own_switch),
-                   HAZARD(seccomp), HAZARD(callers),          HAZARD(table_in_text),
-                   HAZARD(signals), HAZARD(timer_signals),    HAZARD(huge_text),
-                   HAZARD(jit),     HAZARD(main_thread_gone), HAZARD(daemonises),
-                   HAZARD(crowd),   HAZARD(preempted),        HAZARD(realignment)};
+    } hazards[] = {HAZARD(cancel),     HAZARD(ucontexts),       HAZARD(own_switch),
+                   HAZARD(seccomp),    HAZARD(callers),         HAZARD(table_in_text),
+                   HAZARD(signals),    HAZARD(timer_signals),   HAZARD(huge_text),
+                   HAZARD(jit),        HAZARD(rewrites_itself), HAZARD(main_thread_gone),
+                   HAZARD(daemonises), HAZARD(crowd),           HAZARD(preempted),
+                   HAZARD(realignment)};
 
     for (size_t i = 0; argc > 1 && i < sizeof hazards / sizeof *hazards; i++) {
         if (!strcmp(argv[1], hazards[i].name)) {

@@ -13,6 +13,7 @@ WORKLOAD_FLAGS = {
     "pcre2": "-l:libpcre2-8.a",
     "expat": "-l:libexpat.a",
     "libxml2": "-I/usr/include/libxml2 -l:libxml2.a -licuuc -lz -llzma -lm",
+    "llvm": "-l:libLLVM-14.so.1",
     "zstd": "-no-pie -l:libzstd.a",
 }
 

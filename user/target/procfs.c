@@ -93,6 +93,13 @@ bool process_is_running(pid_t pid)
     return read_id(pid, "VmSize:");
 }
 
+bool process_has_shadow_stack(pid_t pid)
+{
+    AUTO_FREE char *features = read_field(pid, "status", "x86_Thread_features:");
+
+    return features && strstr(features, "shstk");
+}
+
 char *process_name(pid_t pid)
 {
     AUTO_FREE char *name = read_field(pid, "comm", "");

@@ -26,6 +26,7 @@ bool process_find(pid_t id, pid_t *pid, struct error *error);
 bool process_is_running(pid_t pid);
 /* The main thread, unless that has exited before the others. */
 pid_t process_live_thread(pid_t pid);
+bool process_has_shadow_stack(pid_t pid);
 /* Printable; never NULL. */
 char *process_name(pid_t pid);
 /* -1 unless the thread is running or about to. */

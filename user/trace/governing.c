@@ -305,7 +305,10 @@ void governing_start(struct session *session)
     struct governing *governing = &session->governing;
     const struct governor *governor = &governing->governor;
     AUTO_ARRFREE u32 *sites = sites_from_the_root_out(session);
-    ptrdiff_t done = 0, size = session->options->budget ? FIRST_BATCH : arrlen(sites);
+    /* A few calls of a small graph are over before they can cost much, so they need no trial. */
+    bool needs_trial = session->options->budget &&
+                       !(session->options->max_roots && arrlen(sites) <= LARGEST_BATCH);
+    ptrdiff_t done = 0, size = needs_trial ? FIRST_BATCH : arrlen(sites);
     bool affordable = true;
 
     governing->is_starting = false;
@@ -318,7 +321,7 @@ void governing_start(struct session *session)
             arrput(batch, sites[done++]);
         govern_new_sites(session, batch);
         size = MIN(size * 2, LARGEST_BATCH);
-        if (!session->options->budget)
+        if (!needs_trial)
             break;
         /* Rewriting code costs too, but that is paid for by waiting. */
         do {

@@ -7,14 +7,17 @@
 
 #include "user/base/containers.h"
 #include "user/base/memory.h"
+#include "user/plan/x86.h"
 #include "user/trace/governing.h"
 #include "user/trace/meter.h"
 #include "user/trace/processes.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/uio.h>
 
 #define BREAKPOINT 0xcc
+#define COMPARED_BYTES 8UL
 #define SITES_PER_LINK 256
 
 void note_copied_code(struct session *session, const struct process *process,
@@ -42,6 +45,43 @@ static void confirm_attached(struct session *session, const struct process *proc
         note_copied_code(session, process, loaded->module);
 }
 
+/*
+ * The kernel takes a probed instruction from the file. Where the program has rewritten it, as
+ * hooking libraries do, a probe would undo that or land in the middle of something else.
+ */
+static void drop_rewritten_sites(struct session *session, const struct process *process,
+                                 const struct loaded_module *loaded, u32 *sites)
+{
+    const struct binary *binary = loaded->module->binary;
+    u8 live[SITES_PER_LINK][COMPARED_BYTES];
+    struct iovec local = {live, arrlenu(sites) * COMPARED_BYTES}, remote[SITES_PER_LINK] = {0};
+
+    each (site, sites)
+        remote[site - sites] = (struct iovec){
+            (void *)(loaded->bias + session->kernel.tables.sites[*site].address), COMPARED_BYTES};
+    if (!loaded->is_mapped || process_vm_readv(process->live_thread, &local, 1, remote,
+                                               arrlenu(sites), 0) != (ssize_t)local.iov_len)
+        return;
+    for (ptrdiff_t i = arrlen(sites) - 1; i >= 0; i--) {
+        u64 address = session->kernel.tables.sites[sites[i]].address;
+        struct cursor file = binary_cursor(binary, address);
+        struct instruction instruction;
+        bool differs = false;
+
+        x86_decode(file, &instruction);
+        for (size_t at = 0; at < MIN(COMPARED_BYTES, instruction.length); at++)
+            differs |= live[i][at] != file.data[at] && (at || live[i][at] != BREAKPOINT);
+        if (!differs)
+            continue;
+        profile_note(
+            session->profile,
+            profile_format(session->profile,
+                           "some calls of %s are missing: process %d has rewritten its code",
+                           session->plan->sites[sites[i]].function->name, process->pid));
+        arrdel(sites, i);
+    }
+}
+
 /* Takes over `sites`, which are all in that module. */
 static bool add_link(struct session *session, struct process *process, struct loaded_module *loaded,
                      u32 *sites)
@@ -51,8 +91,11 @@ static bool add_link(struct session *session, struct process *process, struct lo
     struct link link = {.sites = sites};
     struct error error;
 
-    if (!sites)
+    drop_rewritten_sites(session, process, loaded, sites);
+    if (!arrlen(sites)) {
+        arrfree(sites);
         return true;
+    }
     session->link_generation++;
     each (site, sites) {
         arrput(offsets, binary_file_offset(binary, session->kernel.tables.sites[*site].address));

@@ -106,8 +106,12 @@ static void plan_for(struct session *session, const struct request *request)
     u32 function;
 
     if (request->kind == REQUEST_CHILD || request->kind == REQUEST_VFORK) {
-        process_follow_child(session, (pid_t)request->subject, (pid_t)request->process,
-                             request->kind == REQUEST_VFORK);
+        process = process_follow_child(session, (pid_t)request->subject, (pid_t)request->process,
+                                       request->kind == REQUEST_VFORK);
+        /* Its parent is gone, or was never known. */
+        if (process && !process->program && !process->borrows_memory &&
+            process_identify(session, process, &(struct error){0}))
+            on_libraries_changed(session, process);
         session->unheld_children += request->kind == REQUEST_CHILD && !session->options->command;
         return;
     }

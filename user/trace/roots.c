@@ -122,6 +122,7 @@ void search_new_modules(struct session *session, struct process *process)
 {
     struct known_program *known = known_program_of(session, process->program);
     struct module **modules = known ? known->program->modules : NULL;
+    struct error error;
 
     if (!known)
         return;
@@ -137,6 +138,14 @@ void search_new_modules(struct session *session, struct process *process)
             *was_found = known->has_roots = true;
     }
     known->searched_modules = arrlenu(modules);
+    if (known->has_roots && process_has_shadow_stack(process->live_thread)) {
+        fail(&error,
+             "process %d has a hardware shadow stack, which a probe on a call can leave out of "
+             "step; "
+             "run it with GLIBC_TUNABLES=glibc.cpu.hwcaps=-SHSTK",
+             process->pid);
+        session_fail(session, &error);
+    }
     for (; known->has_roots && known->watched_modules < arrlenu(modules); known->watched_modules++)
         plan_watch_runtime(modules[known->watched_modules]);
     each (root, session->roots) {

@@ -284,7 +284,10 @@ static bool describe_target(struct session *session)
 static void take_full_turn(struct session *session)
 {
     const volatile struct settings *settings = session->kernel.settings;
-    bool is_in_a_hurry = settings->sampled && !session->started_at;
+    bool is_in_a_hurry =
+        settings->sampled
+            ? !session->started_at
+            : session->options->budget && session->options->max_roots && session->meter.busy > 0.5;
 
     take_turn(session, is_in_a_hurry ? TURN_NS / 10 : TURN_NS);
     govern(session);
@@ -298,7 +301,8 @@ static bool is_warming_up(struct session *session)
     if (session->kernel.settings->sampled)
         return governing_is_settling(session) ||
                now_ns() - session->governing.began_at < WARM_UP_QUIET_NS;
-    return now_ns() - session->last_request_at < WARM_UP_QUIET_NS;
+    return now_ns() - session->last_request_at < WARM_UP_QUIET_NS &&
+           session->kernel.counters->roots_ended < session->kernel.settings->max_roots;
 }
 
 /*

@@ -44,6 +44,8 @@ void read_signals(struct session *session)
 
 static void on_process_exit(struct session *session, struct process *process)
 {
+    /* It may have left a child just before it went. */
+    answer_requests(session);
     if (!process->is_live)
         return;
     bpf_map_delete_elem(session->kernel.followed_pids, &process->pid);
@@ -52,7 +54,6 @@ static void on_process_exit(struct session *session, struct process *process)
     if (process->pid == (pid_t)session->profile->pid)
         session->should_stop |=
             session->kernel.counters->roots_begun || session->governing.root_was_hot;
-    answer_requests(session);
     session->should_stop |= !arrlen(session->live);
 }
 
