@@ -75,7 +75,8 @@ def main():
             for _ in range(REPEATS):
                 before = watch(progress, lambda elapsed: elapsed > 2)
                 with tempfile.NamedTemporaryFile(suffix=".json") as output:
-                    with started(FNBPF, "-p", pid, "-f", function, "-d", SECONDS, "-o", output.name) as tracer:
+                    with started(FNBPF, "-p", pid, "-f", function, "-d", SECONDS,
+                                 "-o", output.name) as tracer:
                         traced = watch(progress, lambda _: tracer.poll() is not None)
                     reported = json.load(output)["overhead"]["measured"]
                 after = watch(progress, lambda elapsed: elapsed > 2)

@@ -45,7 +45,8 @@ def test_a_hot_root_is_estimated_and_a_rare_callee_exact(before):
     # Wider than what `make bench` shows, so that a noisy machine does not fail them.
     assert root["calls"] == pytest.approx(calls, rel=0.25)
     assert root["p50_ns"] == pytest.approx(own_p50, rel=0.3)
-    for path, per_root in {"light": 2, "light/work": 2, "heavy": 1, "heavy/work": 1, "sometimes": 0.25}.items():
+    shares = {"light": 2, "light/work": 2, "heavy": 1, "heavy/work": 1, "sometimes": 0.25}
+    for path, per_root in shares.items():
         assert counts[f"handle/{path}"] == pytest.approx(root["calls"] * per_root, rel=0.2), path
     assert paths(report, "total_ns")["handle/heavy"] == pytest.approx(root["total_ns"] * 0.75, rel=0.2)
     (mutex,) = report["locks"]["mutexes"]

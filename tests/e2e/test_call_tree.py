@@ -124,7 +124,7 @@ def test_call_sites_are_source_lines():
 
 def test_indirect_calls_are_not_single_stepped():
     report = trace("-f pointers", program("shapes.c"))
-    elsewhere = trace("-f never_called", program("shapes.c"))["probes"]["stepped_hits"]
+    elsewhere = trace("-f pointers -D 0", program("shapes.c"))["probes"]["stepped_hits"]
     assert report["probes"]["stepped_hits"] == elsewhere
 
 

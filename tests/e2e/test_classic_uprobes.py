@@ -28,4 +28,5 @@ def test_a_large_call_graph_is_probed_near_the_root_and_sampled_below(tmp_path):
     steps = next(node for _, node in walk(report["roots"]) if node["function"] == "sqlite3_step")
     assert (steps["calls"], steps["estimated"]) == (800, False)
     assert function_counts(report)["root"] == 100
-    assert any(len(path) > 4 and node["total_ns"] and not node["counted"] for path, node in walk(report["roots"]))
+    assert any(len(path) > 4 and node["total_ns"] and not node["counted"]
+               for path, node in walk(report["roots"]))

@@ -51,11 +51,13 @@ def test_names_from_a_separate_debug_file(kind, tmp_path):
         folder = debug.parent / ".build-id" / build_id[:2]
         folder.mkdir(parents=True)
         debug.rename(folder / f"{build_id[2:]}.debug")
-        prefix = ["unshare", "-m", "sh", "-c", f'mount --bind {debug.parent} /usr/lib/debug && exec "$@"', "-"]
+        prefix = ["unshare", "-m", "sh", "-c",
+                  f'mount --bind {debug.parent} /usr/lib/debug && exec "$@"', "-"]
     else:
         (debug.parent / "buildid" / build_id).mkdir(parents=True)
         debug.rename(debug.parent / "buildid" / build_id / "debuginfo")
-        environment |= {"DEBUGINFOD_URLS": f"file://{debug.parent}", "DEBUGINFOD_CACHE_PATH": f"{tmp_path}/cache"}
+        environment |= {"DEBUGINFOD_URLS": f"file://{debug.parent}",
+                        "DEBUGINFOD_CACHE_PATH": f"{tmp_path}/cache"}
     run(*prefix, FNBPF, "-f", "direct", "-o", tmp_path / "out.json", "--", shapes, env=environment)
     assert paths(json.loads((tmp_path / "out.json").read_text())) == DIRECT
 
@@ -95,7 +97,8 @@ def test_clones_are_traced_and_inlined_copies_are_listed():
     assert {root["function"].split(".")[0]: root["calls"] for root in report["roots"]} == {
         "partly_inlined": 1, "cloned": 1}
     assert "cloned.constprop" in " ".join(paths(report))
-    assert report["notes"] == [f"partly_inlined is also inlined at namesakes.c:{line}, where it is not traced"]
+    assert report["notes"] == [
+        f"partly_inlined is also inlined at namesakes.c:{line}, where it is not traced"]
     assert f"inlined at namesakes.c:{line + 1}" in fnbpf("-f", "wholly_inlined", "--", namesakes()).stderr
 
 

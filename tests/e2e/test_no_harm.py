@@ -110,7 +110,8 @@ def test_code_that_is_remapped_to_anonymous_memory():
 
 
 def test_code_that_the_program_has_rewritten_is_left_alone():
-    with waiting(program("hazards.c"), "rewrites_itself") as target, attached(target.pid, "-f handle") as tracer:
+    with waiting(program("hazards.c"), "rewrites_itself") as target, attached(
+            target.pid, "-f handle") as tracer:
         release(target)
         assert target.stdout.readline() == "515\n"
         assert any("rewritten its code" in note for note in report_of(tracer)["notes"])
@@ -204,7 +205,8 @@ def test_a_tracer_killed_while_a_command_waits_for_it():
 def test_a_launched_command_and_its_report_belong_to_the_sudo_user(open_folder):
     shutil.copy(program("shapes.c"), open_folder)
     result = fnbpf("-f", "direct", "-o", open_folder / "out.json", "--", "sh", "-c",
-                   f"id -u; {open_folder}/shapes", env=os.environ | {"SUDO_UID": "65534", "SUDO_GID": "65534"})
+                   f"id -u; {open_folder}/shapes",
+                   env=os.environ | {"SUDO_UID": "65534", "SUDO_GID": "65534"})
     assert result.stdout.startswith("65534\n")
     status = (open_folder / "out.json").stat()
     assert (status.st_uid, status.st_mode & 0o777) == (65534, 0o600)

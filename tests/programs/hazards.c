@@ -81,6 +81,7 @@ static void *run_coroutines(void *unused)
         handle(id);
         usleep(50000);
     }
+    scheduler = NULL;
     return unused;
 }
 

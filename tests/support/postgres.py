@@ -42,7 +42,8 @@ def postgres_server():
     with tempfile.TemporaryDirectory() as folder:
         os.chown(folder, NOBODY, NOBODY)
         run(programs / "initdb", "-U", "tester", "--no-sync", "--no-locale", folder, user=NOBODY, cwd="/")
-        with started(programs / "postgres", "-D", folder, "-k", folder, "-h", "", user=NOBODY, cwd="/") as server:
+        with started(programs / "postgres", "-D", folder, "-k", folder, "-h", "",
+                     user=NOBODY, cwd="/") as server:
             try:
                 yield Postgres(server.pid, programs, folder)
             finally:

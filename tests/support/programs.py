@@ -30,8 +30,8 @@ def compile_source(source, command="gcc -O2", name=None):
     program = BUILD / "programs" / digest.hexdigest()[:12] / (name or source.stem)
     if not program.exists():
         program.parent.mkdir(parents=True, exist_ok=True)
-        subprocess.run([compiler, "-g", "-D_GNU_SOURCE", "-fwrapv", "-pthread", source, "-o", program, *flags],
-                       check=True)
+        subprocess.run([compiler, "-g", "-D_GNU_SOURCE", "-fwrapv", "-pthread", source, "-o", program,
+                        *flags], check=True)
     return program
 
 

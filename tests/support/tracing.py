@@ -43,7 +43,7 @@ def skip_if_short_of_probes(output):
 def _launch(options, command, status, **run_options):
     with tempfile.NamedTemporaryFile(suffix=".json") as output:
         words = options.split() if isinstance(options, str) else options
-        result = fnbpf(*words, "-o", output.name, "--", *command, **run_options)
+        result = fnbpf(*words, "-o", output.name, "--", *words_of(command), **run_options)
         assert result.returncode == status, result.stderr
         text = Path(output.name).read_text()
     skip_if_short_of_probes(text + result.stderr)

@@ -155,11 +155,13 @@ void search_new_modules(struct session *session, struct process *process)
     }
 }
 
+/* A static program has no imports to tell by, and may well be a shell. */
 static bool can_load_more(const struct session *session)
 {
     each (module, session->plan->modules) {
         if (*module && !(*module)->is_runtime &&
-            binary_imports_any((*module)->binary, runtime_loaders))
+            ((*module)->binary->is_static ||
+             binary_imports_any((*module)->binary, runtime_loaders)))
             return true;
     }
     return false;

@@ -100,7 +100,7 @@ static void stay_open(struct session *session, const struct entry_site *entries)
            (meter_peek(session) < kinds[kind].cost_ns || roots < kinds[kind].roots)) {
         /* Each look may take the target's CPU for a moment, so the first is timed to be the last.
          */
-        take_turn(session, MIN(MAX(open_ns ? open_ns / 2 : kinds[kind].cost_ns * 1.2, POLL_NS),
+        take_turn(session, MIN(MAX(open_ns ? open_ns / 2.0 : kinds[kind].cost_ns * 1.2, POLL_NS),
                                2 * MILLISECOND));
         roots = entries ? entries_since(entries) : session->kernel.counters->window_roots_begun;
         open_ns = now_ns() - began;
