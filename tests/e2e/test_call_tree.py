@@ -1,10 +1,11 @@
 import os
+import re
 
 import pytest
 
 from support.programs import compile_source, program
 from support.random_program import random_program
-from support.tracing import (assert_balanced, figures, function_counts, paths, run, trace,
+from support.tracing import (assert_balanced, figures, fnbpf, function_counts, paths, run, trace,
                              trace_events, walk)
 
 BUILDS = [
@@ -124,8 +125,10 @@ def test_call_sites_are_source_lines():
 
 def test_indirect_calls_are_not_single_stepped():
     report = trace("-f pointers", program("shapes.c"))
-    elsewhere = trace("-f pointers -D 0", program("shapes.c"))["probes"]["stepped_hits"]
-    assert report["probes"]["stepped_hits"] == elsewhere
+    elsewhere = trace("-f never_called", program("shapes.c"))["probes"]["stepped_hits"]
+    # With classic uprobes the root's own first instruction has a probe.
+    at_root = 10 if re.search("limited +uprobe multi links", fnbpf("doctor").stdout) else 0
+    assert report["probes"]["stepped_hits"] == elsewhere + at_root
 
 
 @pytest.mark.parametrize("options, tree", [
@@ -172,6 +175,11 @@ def test_a_library_that_is_opened_later():
     expected = below("plugin_work", {"plugin_helper": 10})
     assert paths(trace("-f plugin_work", host, library)) == expected
     assert paths(trace("-f opened", host, library))["opened/plugin_work/plugin_helper"] == 10
+
+
+def test_a_stripped_static_launcher():
+    report = trace("-f handle", program("launcher.c", "gcc -O2 -static -s"), program("family.c"))
+    assert paths(report) == below("handle", {"leaf": 30}, 30)
 
 
 @pytest.mark.parametrize("build", ["gcc -O2", "gcc -O2 -static"])

@@ -55,6 +55,7 @@ struct program {
     struct plan *plan;
     struct module **modules;
     bool streams_are_extended;
+    bool has_fork_hook;
 };
 
 struct location {

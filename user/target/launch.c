@@ -73,7 +73,8 @@ bool launch_next_held(struct launch *launch, bool block, struct held *held)
 
         if (WIFSTOPPED(status)) {
             *held = (struct held){tid, event ? 0 : WSTOPSIG(status),
-                                  event == PTRACE_EVENT_STOP && WSTOPSIG(status) == SIGTRAP};
+                                  event == PTRACE_EVENT_STOP && WSTOPSIG(status) == SIGTRAP,
+                                  event == PTRACE_EVENT_STOP && WSTOPSIG(status) != SIGTRAP};
             return true;
         }
         if (tid == launch->pid) {
@@ -85,7 +86,8 @@ bool launch_next_held(struct launch *launch, bool block, struct held *held)
     return false;
 }
 
-void held_release(const struct held *held, bool hold_at_exec)
+void held_release(const struct held *held, bool hold_again)
 {
-    ptrace(hold_at_exec ? PTRACE_CONT : PTRACE_DETACH, held->tid, 0, held->signal);
+    ptrace(hold_again && !held->is_job_control ? PTRACE_CONT : PTRACE_DETACH, held->tid, 0,
+           held->signal);
 }

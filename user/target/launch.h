@@ -30,8 +30,9 @@ struct held {
     pid_t tid;
     int signal;
     bool is_newborn;
+    bool is_job_control; /* the stop has to outlast the hold */
 };
 
 /* Notes the command's exit. Returns false when no thread is stopped; waits only if `block`. */
 bool launch_next_held(struct launch *launch, bool block, struct held *held);
-void held_release(const struct held *held, bool hold_at_exec);
+void held_release(const struct held *held, bool hold_again);

@@ -46,6 +46,7 @@ static void add_hooks(struct session *session, struct module *module)
                 (hook >= HOOK_MPROTECT && !may_remap_its_code))
                 continue;
             plan_add_hook(module, symbol->address, hook);
+            module->program->has_fork_hook |= hook == HOOK_FORK;
         }
     }
 }

@@ -11,6 +11,13 @@
 #include <sys/epoll.h>
 #include <sys/signalfd.h>
 
+/* A stripped static program has no `fork` to probe, so only ptrace can hold its children. */
+static bool hides_its_forks(const struct process *process)
+{
+    return process->program && !process->program->has_fork_hook &&
+           process->program->modules[0]->binary->is_static;
+}
+
 void release_held_threads(struct session *session)
 {
     struct held held;
@@ -24,7 +31,8 @@ void release_held_threads(struct session *session)
         process = process_with_pid(session, held.tid);
         if (session->failed && !session->started_at)
             kill(held.tid, SIGKILL);
-        held_release(&held, held.is_newborn && process && process->borrows_memory);
+        held_release(&held, process && ((held.is_newborn && process->borrows_memory) ||
+                                        hides_its_forks(process)));
     }
 }
 
