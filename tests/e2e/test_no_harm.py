@@ -176,7 +176,10 @@ def test_attaching_over_and_over_leaves_a_busy_target_as_it_was():
         for _ in range(int(os.environ.get("ATTACHES", 15))):
             with started(FNBPF, "-p", target.pid, "-f", "handle",
                          f"--budget={rng.choice(['off', '5%', '50%'])}") as tracer:
-                time.sleep(rng.uniform(0.1, 0.35))
+                while tracer.poll() is None and code_of(target.pid) == before:
+                    pass
+                assert tracer.poll() is None
+                time.sleep(rng.uniform(0, 0.2))
                 tracer.send_signal(rng.choice([signal.SIGINT, signal.SIGKILL]))
                 tracer.communicate()
             assert code_of(target.pid) == before
