@@ -177,15 +177,23 @@ def test_a_library_that_is_opened_later():
     assert paths(trace("-f opened", host, library))["opened/plugin_work/plugin_helper"] == 10
 
 
+def trace_family(options, *command):
+    report = trace(options, *command)
+    kernel = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+    if kernel < (6, 12) and any("stopped waiting" in note for note in report["notes"]):
+        pytest.skip("before Linux 6.12, processes that start at the same moment cannot all be held")
+    return report
+
+
 def test_a_stripped_static_launcher():
-    report = trace("-f handle", program("launcher.c", "gcc -O2 -static -s"), program("family.c"))
+    report = trace_family("-f handle", program("launcher.c", "gcc -O2 -static -s"), program("family.c"))
     assert paths(report) == below("handle", {"leaf": 30}, 30)
 
 
 @pytest.mark.parametrize("build", ["gcc -O2", "gcc -O2 -static"])
 def test_children_and_the_programs_they_run(build):
     family = program("family.c", build)
-    report = trace("-f handle -f forks", "sh", "-c", f"{family}; true")
+    report = trace_family("-f handle -f forks", "sh", "-c", f"{family}; true")
     assert report["stdout"] == run(family).stdout
     assert paths(report) == (below("handle", {"leaf": 30}, 30)
                              | below("forks", {"fork": 1, "leaf": 2}, 1))

@@ -188,6 +188,16 @@ def test_attaching_over_and_over_leaves_a_busy_target_as_it_was():
         assert int(target.stdout.readline().split()[0]) > 0
 
 
+def test_a_command_gives_up_on_a_stuck_tracer():
+    with started(FNBPF, "-f", "handle", "--", program("server.c"), "calls", 10) as tracer:
+        assert tracer.stdout.readline() == "ready\n"
+        tracer.send_signal(signal.SIGSTOP)
+        release(tracer)
+        time.sleep(6)
+        tracer.send_signal(signal.SIGCONT)
+        assert "stopped waiting" in tracer.stdout.read()
+
+
 def test_a_tracer_killed_while_a_command_waits_for_it():
     server = program("server.c")
     with started(FNBPF, "-f", "handle", "--", server, "forever") as tracer:

@@ -5,11 +5,11 @@
 #include <math.h>
 
 /* Of the budget. The rest is for what cannot be measured, such as colder caches. */
-#define SPENDABLE 0.7
-#define STEADY_SHARE 0.2
+#define SPENDABLE 0.45
+#define STEADY_SHARE 0.15
 
 #define SECOND_NS 1e9
-#define SAVINGS_NS(budget) ((budget)*0.5 * SECOND_NS) /* so no second costs twice the budget */
+#define SAVINGS_NS(budget) ((budget)*0.3 * SECOND_NS) /* so no second costs twice the budget */
 #define UNPLUG_NS 30e3
 
 /* Above this load, waiting for the averages to move would cost too much. */

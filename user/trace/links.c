@@ -114,6 +114,29 @@ void link_close_later(struct link_closer *closer, int link)
     pthread_mutex_unlock(&closer->mutex);
 }
 
+void link_close_at_leisure(struct link_closer *closer, int link)
+{
+    arrput(closer->held_back, link);
+}
+
+void link_closer_feed(struct link_closer *closer)
+{
+    bool is_idle;
+
+    pthread_mutex_lock(&closer->mutex);
+    is_idle = !closer->workers;
+    pthread_mutex_unlock(&closer->mutex);
+    if (is_idle && arrlen(closer->held_back))
+        link_close_later(closer, arrpop(closer->held_back));
+}
+
+void link_closer_hurry(struct link_closer *closer)
+{
+    each (link, closer->held_back)
+        link_close_later(closer, *link);
+    arrfree(closer->held_back);
+}
+
 void link_closer_wait(struct link_closer *closer)
 {
     pthread_mutex_lock(&closer->mutex);

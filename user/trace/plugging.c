@@ -224,8 +224,13 @@ bool unplug_sites(struct session *session, const u32 *sites)
 void unplug_process(struct session *session, struct process *process)
 {
     each (loaded, process->modules) {
-        each (link, loaded->links)
-            close_link(session, *link);
+        each (link, loaded->links) {
+            if (session->kernel.has_multi_links)
+                link_close_later(&session->closer, link->fd);
+            else
+                link_close_at_leisure(&session->closer, link->fd);
+            arrfree(link->sites);
+        }
         arrfree(loaded->links);
     }
 }

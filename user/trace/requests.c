@@ -112,7 +112,7 @@ static void plan_for(struct session *session, const struct request *request)
         if (process && !process->program && !process->borrows_memory &&
             process_identify(session, process, &(struct error){0}))
             on_libraries_changed(session, process);
-        session->unheld_children += request->kind == REQUEST_CHILD && !session->options->command;
+        session->unheld_children += request->kind == REQUEST_CHILD;
         return;
     }
     if (request->kind == REQUEST_EXEC) {

@@ -75,6 +75,7 @@ static void detach_everything(struct session *session)
     }
     while (arrlen(session->live))
         process_retire(session, session->live[0]);
+    link_closer_hurry(&session->closer);
     stop_sampling(session);
     each (link, session->calibration_links)
         link_close_later(&session->closer, *link);
@@ -416,6 +417,10 @@ bool session_run(struct session *session, struct profile *profile, struct error 
     }
     run_until_stopped(session);
     governing_stop(session);
+    if (session->options->command && !session->kernel.settings->hold)
+        profile_note(profile,
+                     "the command waited 5 s for fnbpf and then stopped waiting, so the first "
+                     "calls in code or processes that were new after that may be missing");
     session->kernel.settings->hold = false;
     session->kernel.settings->epoch = 0;
     profile->duration_ns = now_ns() - session->started_at;

@@ -29,6 +29,8 @@ void release_held_threads(struct session *session)
         if (arrlen(session->live))
             answer_requests(session);
         process = process_with_pid(session, held.tid);
+        if (held.is_newborn && process && !process->borrows_memory && session->unheld_children)
+            session->unheld_children--;
         if (session->failed && !session->started_at)
             kill(held.tid, SIGKILL);
         held_release(&held, process && ((held.is_newborn && process->borrows_memory) ||
@@ -87,5 +89,6 @@ void take_turn(struct session *session, u64 longest_wait_ns)
         if (ready[i].data.u64 != NOT_A_PROCESS)
             on_process_exit(session, session->processes[ready[i].data.u64]);
     }
+    link_closer_feed(&session->closer);
     session->should_stop |= session->failed;
 }
