@@ -341,8 +341,9 @@ static bool start(struct session *session)
     if (!describe_target(session) || !take_signals(session))
         return false;
     raise_file_limit();
+    /* Threads wait for each other, so taking one CPU stalls about two. */
     if (session->options->budget && !session->options->command && machine_is_crowded())
-        session->meter.crowded_cpus = get_nprocs();
+        session->meter.crowded_cpus = (get_nprocs() + 1) / 2;
     set_urgency(!session->meter.crowded_cpus);
     if (session->options->budget && !session->options->command)
         keep_off_cpus_of((pid_t)session->profile->pid);
