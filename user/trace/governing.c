@@ -374,7 +374,10 @@ void govern(struct session *session)
         governing->next_move_at = now_ns() + 200 * MILLISECOND;
     }
     if (!session->kernel.settings->sampled) {
-        if (session->options->budget && !governor_affords_everything(governor))
+        bool is_about_to_stop =
+            session->kernel.counters->roots_ended >= session->kernel.settings->max_roots;
+
+        if (session->options->budget && !is_about_to_stop && !governor_affords_everything(governor))
             begin_sampling(session);
         return;
     }
