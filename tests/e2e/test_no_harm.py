@@ -188,8 +188,11 @@ def test_attaching_over_and_over_leaves_a_busy_target_as_it_was():
         assert int(target.stdout.readline().split()[0]) > 0
 
 
+@pytest.mark.timed
 def test_a_command_gives_up_on_a_stuck_tracer():
-    with started(FNBPF, "-f", "handle", "--", program("server.c"), "calls", 10) as tracer:
+    family = f"{program('family.c')} again"
+    with started(FNBPF, "-f", "handle", "--", "sh", "-c",
+                 f"{family}; echo ready; read _; {family}; true") as tracer:
         assert tracer.stdout.readline() == "ready\n"
         tracer.send_signal(signal.SIGSTOP)
         release(tracer)
