@@ -22,6 +22,7 @@ def test_only_locks_in_the_extent_are_counted(build, options):
             for name, mutex in mutexes(report).items()} == {"counter_lock": (8000, 8000)}
 
 
+@pytest.mark.timed
 def test_wait_and_hold_match_the_programs_clock():
     report = trace("-f wait_and_hold", program("locks.c"))
     own, mutex = figures(report["stdout"]), mutexes(report)["slow_lock"]
