@@ -92,7 +92,7 @@ def _statement(rng, index, depth=0):
         lambda: "a += strlen(text);",
         lambda: "for (word i = a & 7; i; i--) sink += i;",
         lambda: "if (a % 499 == 5) longjmp(escape, 1);",
-        lambda: "a = a * 6364136223846793005UL + b, b = a >> 41;",
+        lambda: "a = a * (word)6364136223846793005ULL + b, b = a >> sizeof a * 5;",
     ]
     nested = [
         lambda: f"if (a & {1 << rng.randrange(6)}) {{ {inner()} }} else {{ {inner()} }}",
