@@ -102,7 +102,7 @@ static void parse_reads(struct options *options, const char *source)
 {
     if (!text_in_list(source, "auto timer off"))
         bad_usage("--reads takes auto, timer or off, not '%s'", source);
-    options->trace.reads = strcmp(source, "off") != 0;
+    options->trace.reads = strcmp(source, "off") ? WANT_BEST_SAMPLES : WANT_NO_READS;
 }
 
 static enum format format_named(const char *name)
@@ -228,7 +228,8 @@ void options_parse(struct options *options, int argc, char **argv)
     static const struct argp parser = {
         .options = option_table, .parser = parse_option, .args_doc = usage, .doc = about};
 
-    *options = (struct options){.trace = {.max_depth = UNLIMITED_DEPTH, .reads = true}};
+    *options =
+        (struct options){.trace = {.max_depth = UNLIMITED_DEPTH, .reads = WANT_BEST_SAMPLES}};
     argp_err_exit_status = EXIT_BAD_USAGE;
     argv[0] = "fnbpf";
     argp_parse(&parser, argc, argv, ARGP_IN_ORDER, NULL, options);

@@ -159,3 +159,8 @@ const char *object_kind_name(enum object_kind kind)
 {
     return (const char *const[]){"static", "heap", "stack", "tls", "mapping"}[kind];
 }
+
+const char *read_source_name(enum read_source source)
+{
+    return (const char *const[]){"off", "timer", "pebs", "ibs", "exact"}[source];
+}

@@ -28,6 +28,27 @@ struct call_node {
     u64 timed_calls, p50_ns, p99_ns, max_ns;
 };
 
+enum read_source {
+    READS_OFF,
+    READS_TIMER,
+    READS_PEBS,
+    READS_IBS,
+    READS_EXACT
+};
+
+/* Where a sampled read found its data. */
+enum cache_level {
+    LEVEL_UNKNOWN,
+    LEVEL_L1,
+    LEVEL_FILL_BUFFER, /* missed L1, but was already on its way */
+    LEVEL_L2,
+    LEVEL_L3,
+    LEVEL_RAM,
+    LEVEL_REMOTE, /* another socket's cache or memory */
+    LEVEL_OTHER,  /* I/O, uncached or persistent memory */
+    CACHE_LEVELS
+};
+
 enum object_kind {
     OBJECT_STATIC,
     OBJECT_HEAP,
@@ -77,7 +98,8 @@ struct profile {
     double budget, overhead; /* 0: no budget */
     bool is_sampled;
     struct probe_statistics probes;
-    const char *read_source; /* "timer" or "off" */
+    enum read_source read_source;
+    bool has_footprints;
     u64 read_count;
 
     /* Vectors, each with what matters most first. */
@@ -107,3 +129,4 @@ void profile_finish(struct profile *profile);
 
 u64 profile_call_count(const struct profile *profile);
 const char *object_kind_name(enum object_kind kind);
+const char *read_source_name(enum read_source source);

@@ -66,7 +66,7 @@ static void write_nodes(struct json *json, struct call_node *const *nodes)
 static void write_reads(struct json *json, const struct profile *profile)
 {
     fprintf(json->out, "\"reads\":{\"source\":\"%s\",\"count\":%lu,\"objects\":[",
-            profile->read_source, profile->read_count);
+            read_source_name(profile->read_source), profile->read_count);
     each (object, profile->objects)
         fprintf(json->out,
                 "%s{\"kind\":\"%s\",\"name\":%s,\"module\":%s,\"size\":%lu,\"reads\":%lu,"

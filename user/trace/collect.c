@@ -2,9 +2,9 @@
 
 #include "user/base/containers.h"
 #include "user/base/text.h"
+#include "user/trace/accesses.h"
 #include "user/trace/governing.h"
 #include "user/trace/naming.h"
-#include "user/trace/reads.h"
 #include "user/trace/sampled_tree.h"
 
 #include <bpf/bpf.h>

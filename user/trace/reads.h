@@ -1,4 +1,4 @@
-/* Turns timer samples into reads, and sums them by context, instruction and object. */
+/* Turns samples into reads. */
 #pragma once
 
 #include "user/trace/session.h"
@@ -9,7 +9,3 @@ bool record_sample(struct session *session, const struct sample_event *sample,
 /* As above, once the sample's context is known. */
 bool record_read(struct session *session, const struct sample_event *sample,
                  struct context_details *details, struct trace_event *event);
-/* Left to the end, because it may have to load debug information. */
-void name_reading_instructions(struct session *session);
-/* Forgets the reads so far. */
-void reads_reset(struct session *session);

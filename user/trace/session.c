@@ -4,6 +4,7 @@
 #include "user/base/containers.h"
 #include "user/base/memory.h"
 #include "user/base/text.h"
+#include "user/trace/accesses.h"
 #include "user/trace/calibration.h"
 #include "user/trace/collect.h"
 #include "user/trace/events.h"
@@ -12,7 +13,6 @@
 #include "user/trace/plugging.h"
 #include "user/trace/priority.h"
 #include "user/trace/processes.h"
-#include "user/trace/reads.h"
 #include "user/trace/requests.h"
 #include "user/trace/roots.h"
 #include "user/trace/sampled_tree.h"
@@ -88,7 +88,7 @@ void session_destroy(struct session *session)
         return;
     detach_everything(session);
     session->profile = NULL;
-    reads_reset(session);
+    accesses_reset(session);
     ring_buffer__free(session->request_ring);
     ring_buffer__free(session->event_ring);
     each (process, session->processes)
@@ -259,7 +259,8 @@ static bool describe_target(struct session *session)
     pid_t pid;
 
     profile->launched = command;
-    profile->read_source = session->options->reads ? "timer" : "off";
+    profile->read_source = session->options->reads ? READS_TIMER : READS_OFF;
+    profile->has_footprints = session->options->footprint;
     if (command) {
         name = xstrdup(text_base_name(command[0]));
         arguments = xstrdup("--");
@@ -332,7 +333,7 @@ static void warm_up(struct session *session)
         governing_restart(session);
     else
         session->kernel.settings->lock_epoch = session->kernel.settings->epoch = ++session->epoch;
-    reads_reset(session);
+    accesses_reset(session);
 }
 
 static bool start(struct session *session)

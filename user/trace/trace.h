@@ -9,6 +9,14 @@
 
 #define UNLIMITED_DEPTH (~0U)
 
+enum wanted_reads {
+    WANT_NO_READS,
+    WANT_BEST_SAMPLES,
+    WANT_TIMER_SAMPLES,
+    WANT_PMU_SAMPLES,
+    WANT_EXACT_READS
+};
+
 struct trace_options {
     pid_t pid;                      /* either this */
     char **command;                 /* or this, which ends with NULL */
@@ -17,7 +25,8 @@ struct trace_options {
     u64 duration_ns, max_roots; /* 0: no limit */
     u32 max_depth;
     double budget; /* the share of any thread's time that tracing may take; 0: no limit */
-    bool reads;
+    enum wanted_reads reads;
+    bool footprint, by_thread;
 };
 
 struct trace_progress {

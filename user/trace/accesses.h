@@ -1,0 +1,37 @@
+/* The one stream that every source of memory accesses feeds. */
+#pragma once
+
+#include "user/trace/session.h"
+
+/* A thread at one moment. */
+struct accessor {
+    struct process *process;
+    u32 tid;
+    struct context_details *details; /* of the context that it runs in */
+    u64 sp, root_slot, thread_pointer;
+};
+
+struct access {
+    u64 address;
+    u64 repeats; /* of `size` bytes each, upwards from `address`; at least 1 */
+    u32 size;
+    u32 instruction; /* from accessing_instruction() */
+    bool is_write;
+    bool is_thread_local; /* addressed through the thread pointer */
+    enum cache_level level;
+    u32 latency; /* in cycles; 0 if not known */
+};
+
+/* Returns its index in the profile's instructions. `callee` names the code of a PLT stub. */
+u32 accessing_instruction(struct session *session, struct binary *binary, u64 address,
+                          const char *callee);
+/* Returns the name of the object that it falls in. */
+const char *count_access(struct session *session, const struct accessor *accessor,
+                         const struct access *access);
+/* The name to show for the function that an instruction is in. */
+const char *accessing_function(const struct session *session, const struct accessor *accessor,
+                               u32 instruction, const struct module *module);
+/* Left to the end, because it may have to load debug information. */
+void name_reading_instructions(struct session *session);
+/* Forgets the accesses so far. */
+void accesses_reset(struct session *session);
