@@ -266,12 +266,16 @@ VERIFIED_ONCE int report_call(struct thread *thread, stretch_t stretch)
     struct site *site = thread ? entry_at(&sites, thread->site) : NULL;
     struct prediction call = {};
     struct sample_event *event;
+    bool makes_call;
     u32 weight;
 
-    if (!point || !site || !stretch || point->kind > POINT_JUMP)
+    if (!point || !site)
         return 0;
     weight = report_weight(thread, site);
-    if (!weight || !run_brief_recipe(thread, stretch, !point->callee, &call))
+    makes_call = weight && site->flags & SITE_STANDS_FOR_CALL && stretch &&
+                 point->kind <= POINT_JUMP &&
+                 run_brief_recipe(thread, stretch, !point->callee, &call);
+    if (!weight || !(makes_call || site->role & ROLE_ENTRY))
         return 0;
     event = begin_event_with_stack(thread, EVENT_HIT);
     if (!event)
@@ -279,6 +283,7 @@ VERIFIED_ONCE int report_call(struct thread *thread, stretch_t stretch)
     event->site = thread->site;
     event->window = site->role & ROLE_STEADY ? 0 : thread->window;
     event->weight = weight;
+    event->makes_call = makes_call;
     event->target = call.target;
     bpf_ringbuf_submit(event, BPF_RB_NO_WAKEUP);
     return 0;
@@ -320,7 +325,7 @@ static __always_inline void handle_hit(struct thread *thread, const struct site 
         thread->site_sp = regs->sp;
         thread->site_root_slot = thread->frames[0].slot;
     }
-    if (settings.sampled && site->flags & SITE_STANDS_FOR_CALL)
+    if (settings.sampled && (site->flags & SITE_STANDS_FOR_CALL || site->role & ROLE_ENTRY))
         report_call(thread, thread->stretch);
     if (is_located)
         follow_stretches(thread, site);

@@ -105,7 +105,7 @@ static __always_inline void return_to_cpu(struct thread *thread)
 
     thread->off_since = 0;
     if (thread->is_off_for_tracer)
-        add_cost(away);
+        add_displaced_time(away);
     if (!thread->depth || thread->in_probe)
         return;
     if (thread->is_off_for_tracer)

@@ -152,7 +152,7 @@ struct {
     __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
     __uint(max_entries, 1);
     __type(key, u32);
-    __type(value, u64);
+    __type(value, struct cost);
 } costs SEC(".maps");
 
 RING(requests, 1 << 18);
@@ -179,11 +179,19 @@ static __always_inline void *entry_at(void *table, u32 index)
 
 static __always_inline void add_cost(u64 ns)
 {
-    u64 *cost = entry_at(&costs, 0);
+    struct cost *cost = entry_at(&costs, 0);
 
     /* Not atomic: being preempted just here is too rare to matter to the sum. */
     if (cost)
-        *cost += ns;
+        cost->running_ns += ns;
+}
+
+static __always_inline void add_displaced_time(u64 ns)
+{
+    struct cost *cost = entry_at(&costs, 0);
+
+    if (cost)
+        cost->displaced_ns += ns;
 }
 
 static __always_inline struct context *context_at(u32 id)

@@ -99,6 +99,7 @@ struct sample_event {
     u16 weight; /* how many hits it stands for */
     u16 stack_pieces;
     bool in_kernel, stack_is_cut;
+    bool makes_call; /* a hit may also, or only, be a function's entry */
     u64 root_slot;
     u64 ip, target;
     u64 registers[R_TLS + 1];
@@ -132,6 +133,11 @@ struct request {
 enum request_state {
     REQUEST_ASKED,
     REQUEST_ANSWERED
+};
+
+struct cost {
+    u64 running_ns;   /* in traps and samples, which is part of the target's CPU time */
+    u64 displaced_ns; /* while fnbpf had its CPU, which is not */
 };
 
 struct counters {

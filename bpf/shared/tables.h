@@ -88,6 +88,7 @@ enum site_role {
     ROLE_LOCK = 1 << 1,   /* times a mutex operation */
     ROLE_STEADY = 1 << 2, /* reports every hit with its stack */
     ROLE_WINDOW = 1 << 3, /* counts the hits of the root calls that began in the window */
+    ROLE_ENTRY = 1 << 4,  /* counts a rare target of a hot indirect call, at its entry */
 };
 
 struct site {

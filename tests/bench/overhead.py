@@ -9,7 +9,7 @@ import time
 
 from support.programs import program, workload
 from support.redis import redis_server
-from support.tracing import FNBPF, attached, report_of, started, variable_reader, waiting
+from support.tracing import FNBPF, attached, report_of, started, variable_reader, waiting, walk
 
 from .table import heading, row
 
@@ -18,26 +18,41 @@ SECONDS = 5
 TICK = 0.1
 
 
+def rare_commands(redis):
+    """Each of these gives how often it made some callees run."""
+    for _ in range(10):
+        redis.ask("DBSIZE")
+        redis.ask("NO-SUCH-COMMAND")
+        time.sleep(0.01)
+    return {"dbsizeCommand": 10, "commandCheckExistence/sdscatprintf": 10}
+
+
+def rare_path(process):
+    process.stdin.write("rare\n")
+    process.stdin.flush()
+    return dict.fromkeys(["rare", "rare_target"], int(process.stdout.readline().split()[1]))
+
+
 @contextlib.contextmanager
 def saturated_redis():
     with redis_server() as redis, started(
             "redis-benchmark", "-s", redis.path, "-t", "get,set", "-P", 16, "-n", 200_000, "-l", "-q",
             stdout=subprocess.DEVNULL):
         time.sleep(0.5)
-        yield redis.pid, "processCommand", redis.commands_processed
+        yield redis.pid, "processCommand", redis.commands_processed, lambda: rare_commands(redis)
 
 
 @contextlib.contextmanager
 def sqlite_loop():
     with started(workload("sqlite"), 2 * 10 ** 9) as process:
         time.sleep(0.2)
-        yield process.pid, "root", variable_reader(process.pid, "calls")
+        yield process.pid, "root", variable_reader(process.pid, "calls"), dict
 
 
 @contextlib.contextmanager
 def busy(rounds):
     with waiting(program("busy.c"), rounds) as process:
-        yield process.pid, "handle", variable_reader(process.pid, "calls")
+        yield process.pid, "handle", variable_reader(process.pid, "calls"), lambda: rare_path(process)
 
 
 TARGETS = {
@@ -70,7 +85,7 @@ def main():
     heading("Throughput lost with default options", "Target", "Calls a second", "Lost",
             "Worst second", "Worst second, untraced", "Reported")
     for name, target in TARGETS.items():
-        with target() as (pid, function, progress):
+        with target() as (pid, function, progress, _):
             runs = []
             for _ in range(REPEATS):
                 before = watch(progress, lambda elapsed: elapsed > 2)
@@ -88,13 +103,19 @@ def main():
 
 
 def accuracy():
-    heading("Estimates beside the programs' own figures", "Target", "Root calls", "Within its bounds", "p50")
+    heading("Estimates beside the programs' own figures", "Target", "Root calls", "Within its bounds", "p50",
+            "Rare callees")
     for name, target in TARGETS.items():
-        with target() as (pid, function, progress), attached(pid, f"-f {function}") as tracer:
+        with target() as (pid, function, progress, run_rare_callees), attached(pid, f"-f {function}") as tracer:
             first = progress()
-            time.sleep(SECONDS)
+            time.sleep(SECONDS / 2)
+            rare = run_rare_callees()
+            time.sleep(SECONDS / 2)
             true_calls = progress() - first
-            root = report_of(tracer, interrupt=True)["roots"][0]
+            report = report_of(tracer, interrupt=True)
+        root = report["roots"][0]
+        seen = [f"{'~' * node['estimated']}{node['calls']} of {calls}" for ending, calls in rare.items()
+                for path, node in walk([root]) if "/".join(path).endswith(f"/{ending}")]
         holds = root["calls_min"] <= true_calls <= (root["calls_max"] or true_calls)
         row(name, f"{root['calls'] / true_calls - 1:+.1%}", "yes" if holds else "NO",
-            f"{root['p50_ns']} ± {root['latency_error_ns']} ns")
+            f"{root['p50_ns']} ± {root['latency_error_ns']} ns", ", ".join(seen))

@@ -41,6 +41,7 @@ def test_a_hot_root_is_estimated_and_a_rare_callee_exact(before):
     nodes = {"/".join(path): node for path, node in walk(report["roots"])}
     root, counts = nodes["handle"], paths(report)
     assert (nodes["handle/rare"]["calls"], nodes["handle/rare"]["estimated"]) == (rare, False)
+    assert nodes["handle/rare_target"]["calls"] == rare or before
     assert root["estimated"] and nodes["handle/heavy"]["estimated"] and not report["complete"]
     # Wider than what `make bench` shows, so that a noisy machine does not fail them.
     assert root["calls"] == pytest.approx(calls, rel=0.25)

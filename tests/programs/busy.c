@@ -49,16 +49,23 @@ KEEP long sometimes(long x)
     return x;
 }
 
-long (*volatile chosen)(long) = heavy;
+KEEP long rare_target(long x)
+{
+    sink++;
+    return work(x, rounds * 6);
+}
+
+long (*volatile choices[])(long) = {heavy, rare_target};
 
 KEEP long handle(long id)
 {
-    long x = chosen(light(id));
+    int is_rare = id % RARE_EVERY == 0 && rare_calls < rare_wanted;
+    long x = choices[is_rare](light(id));
 
     x = light(x);
     if (id % 4 == 0)
         x = sometimes(x);
-    if (id % RARE_EVERY == 0 && rare_calls < rare_wanted) {
+    if (is_rare) {
         rare();
         rare_calls++;
     }
@@ -91,6 +98,8 @@ static void *serve(void *unused)
             latencies[id / 257 % TIMED] = clock_ns(CLOCK_MONOTONIC) - began;
         if (id % 1000 == 0)
             rare();
+        if (id % 10000 == 0)
+            choices[1](id);
         while (paused)
             usleep(1000);
     }

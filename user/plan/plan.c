@@ -34,6 +34,7 @@ static void module_destroy(struct module *module)
     hmfree(module->unchained_calls);
     hmfree(module->needless_closers);
     hmfree(module->owner_of_part);
+    arrfree(module->mentions);
     free(module);
 }
 

@@ -33,6 +33,8 @@ struct function {
     bool is_dispatcher;
     bool is_running;     /* a stack has shown it in the extent */
     bool is_speculative; /* planned ahead of need */
+    bool is_rival;       /* see rivals.h */
+    bool is_jumped_to;   /* so not every pass through its entry is a call from its return address */
     bool is_queued, is_changed, has_entry_site;
     u8 cheap_exit, slow_exit; /* remembered answers */
 };
@@ -49,6 +51,7 @@ struct module {
     struct id_by_address *unchained_calls; /* their continuations have been given up */
     struct id_by_address *needless_closers;
     struct id_by_address *owner_of_part; /* by the start of a cold part */
+    struct mention *mentions;            /* of its functions' addresses */
 };
 
 struct program {
@@ -71,6 +74,7 @@ struct point_origin {
 struct site_origin {
     struct function *function;
     u64 wasted_when_judged;
+    u32 rival_of_depth; /* if it announces a rival's entry, how deep that would be called */
     bool is_retired;
 };
 
@@ -95,7 +99,7 @@ struct plan_tables {
 struct plan {
     struct plan_settings settings;
     struct plan_tables tables;
-    u32 op_count, published_functions, published_sites;
+    u32 op_count, published_functions, published_sites, rival_count;
     struct site_origin *sites;
     u32 *retired_sites; /* to be unplugged after plan_publish() */
     struct point_origin *points;
@@ -138,7 +142,7 @@ bool plan_tune(struct plan *plan, u32 cheap_ns, u32 stepped_ns);
 
 /* From now on every call gets a site of its own, and the mutex functions get entry sites. */
 void plan_for_sampling(struct plan *plan);
-/* ROLE_ROOT and ROLE_LOCK, as they apply. */
+/* ROLE_ROOT, ROLE_LOCK and ROLE_ENTRY, as they apply. */
 u8 plan_site_roles(const struct plan *plan, u32 site);
 struct unwind_step plan_unwind_step(struct location code);
 

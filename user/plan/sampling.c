@@ -23,6 +23,7 @@ u8 plan_site_roles(const struct plan *plan, u32 id)
     const struct function *function = plan->sites[id].function;
     const struct site *site = &plan->tables.sites[id];
     bool marks_a_bound = site->enters;
+    u8 entry = plan->sites[id].rival_of_depth ? ROLE_ENTRY : 0;
 
     for (int taken = 0; taken <= 1; taken++)
         marks_a_bound |=
@@ -31,8 +32,8 @@ u8 plan_site_roles(const struct plan *plan, u32 id)
     if (site->flags & (SITE_ESCAPES | SITE_SWITCHES))
         return ROLE_ROOT;
     if (!marks_a_bound)
-        return 0;
-    return (function->needs & NEED_OWN_EXIT ? ROLE_ROOT : 0) |
+        return entry;
+    return entry | (function->needs & NEED_OWN_EXIT ? ROLE_ROOT : 0) |
            (function->needs & NEED_RESULT ? ROLE_LOCK : 0);
 }
 

@@ -33,7 +33,7 @@ static void print_root(FILE *out, const struct profile *profile, const struct ca
     else if (root->estimated)
         fprintf(out, " (%s to %s)", text_count(root->calls_min).text,
                 text_count(root->calls_max).text);
-    fprintf(out, "   overhead %.1f%%\n", profile->overhead * 100);
+    fprintf(out, "   overhead %s%.1f%%\n", profile->is_sampled ? "~" : "", profile->overhead * 100);
     if (root->timed_calls)
         fprintf(out, "p50 %s   p99 %s   max %s%s", latency(root->p50_ns, error_ns, marks).text,
                 latency(root->p99_ns, error_ns, marks).text,

@@ -11,6 +11,10 @@
 #include <math.h>
 #include <string.h>
 
+/* Traps that come in short bursts also cool the caches, which cannot be counted. From `make bench`.
+ */
+#define TRUE_COST_OF_WINDOWS 1.75
+
 /* What the windows saw of the locks stands for all root calls in which their sites were out. */
 static double lock_window_scale(struct session *session)
 {
@@ -81,6 +85,8 @@ static void collect_probe_statistics(struct session *session)
     probes->stepped_hit_ns = kernel->settings->stepped_hit_ns;
     probes->held_ns = kernel->counters->held_ns;
     probes->startup_ns = session->started_at - session->created_at;
+    if (session->governing.epoch)
+        cost_ns *= TRUE_COST_OF_WINDOWS;
     session->profile->overhead = MIN(1, cost_ns / (double)session->profile->duration_ns);
     session->profile->budget = session->options->budget;
     session->profile->is_sampled = session->governing.epoch;

@@ -111,7 +111,12 @@ static void add_callee_calls(struct session *session, const struct sampled_node 
 {
     struct estimate estimate = {0};
 
-    if (sampled->site)
+    if (sampled->entry_site &&
+        (!sampled->site || site_gauge(session, sampled->entry_site)->is_exact))
+        estimate = governor_estimate(&session->governing.governor,
+                                     site_gauge(session, sampled->entry_site),
+                                     (double)sampled->entries, 0);
+    else if (sampled->site)
         estimate =
             governor_estimate(&session->governing.governor, site_gauge(session, sampled->site),
                               sampled->steady_calls, sampled->window_calls);
@@ -157,7 +162,7 @@ static bool *nodes_with_figures(const struct sampled_tree *tree)
         const struct sampled_node *node = &tree->nodes[id];
 
         kept[id] |= !node->parent || node->steady_calls || node->window_calls || node->samples ||
-                    node->blocked_ns;
+                    node->blocked_ns || node->entries;
         kept[node->parent] |= kept[id];
     }
     return kept;

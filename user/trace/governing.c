@@ -162,13 +162,17 @@ static void assign_roles(struct session *session, bool sampled)
         const struct function *function = session->plan->sites[id].function;
         struct site *site = &session->kernel.tables.sites[id];
         struct gauge *gauge = site_gauge(session, id);
+        u32 rival_of_depth = session->plan->sites[id].rival_of_depth;
 
         if (!function)
             continue;
         gauge->hit_ns = hit_ns(session, site) + (sampled ? STACK_COPY_NS : BPF_HIT_NS);
-        gauge->rank = rank_of(function);
-        if (sampled && !(site->flags & SITE_STANDS_FOR_CALL && function->needs & NEED_CALLS))
-            gauge->state = GAUGE_UNUSED, gauge->recent_hits = 0;
+        gauge->rank = MIN(rank_of(function), rival_of_depth ?: ~0U);
+        /* A rival that is hot is counted well enough by the windows of its call. */
+        if (sampled && !(site->flags & SITE_STANDS_FOR_CALL && function->needs & NEED_CALLS) &&
+            (!rival_of_depth || gauge->state == GAUGE_HOT))
+            gauge->state = GAUGE_UNUSED, gauge->recent_hits = 0,
+            session->plan->sites[id].rival_of_depth = 0;
         else if (sampled && gauge->state == GAUGE_UNUSED)
             gauge->state = GAUGE_WAITING;
         /* In code that is known to run, a site's first time in may as well be a window. */
@@ -381,6 +385,9 @@ void govern(struct session *session)
             begin_sampling(session);
         return;
     }
+    /* Later they would be too late to be exact. */
+    if (!session->started_at && session->options->budget && session->kernel.has_multi_links)
+        sampled_plan_rivals(session, RANKS_SETTLED_FIRST);
     if (arrlen(session->plan->queue) || governing->ranks_have_changed)
         commit_plan(session);
     governing->ranks_have_changed = false;

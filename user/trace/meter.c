@@ -19,14 +19,15 @@ static double read_probe_cost(struct session *session, bool keep)
     u32 only_key = 0;
 
     while (arrlen(meter->costs) < libbpf_num_possible_cpus()) {
-        arrput(meter->costs, 0);
-        arrput(meter->costs_now, 0);
+        arrput(meter->costs, (struct cost){0});
+        arrput(meter->costs_now, (struct cost){0});
     }
     bpf_map_lookup_elem(session->kernel.costs, &only_key, meter->costs_now);
     for (ptrdiff_t cpu = 0; cpu < arrlen(meter->costs); cpu++) {
-        double cost = (double)(meter->costs_now[cpu] - meter->costs[cpu]);
+        struct cost now = meter->costs_now[cpu], before = meter->costs[cpu];
 
-        most = fmax(most, cost);
+        most = fmax(most, (double)(now.running_ns - before.running_ns + now.displaced_ns -
+                                   before.displaced_ns));
         if (keep)
             meter->costs[cpu] = meter->costs_now[cpu];
     }
@@ -54,7 +55,7 @@ double target_own_cpu_ns(struct session *session, double *probe_ns)
     read_probe_cost(session, false);
     *probe_ns = 0;
     each (cost, session->meter.costs_now)
-        *probe_ns += (double)*cost;
+        *probe_ns += (double)cost->running_ns;
     return cpu_ns - *probe_ns;
 }
 

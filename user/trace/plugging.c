@@ -177,9 +177,9 @@ bool plug_new_modules(struct session *session, struct process *process)
     return true;
 }
 
-static void close_link(struct session *session, struct link link)
+static void close_link(struct session *session, struct link link, bool can_wait)
 {
-    link_close_later(&session->closer, link.fd);
+    (can_wait ? link_close_at_leisure : link_close_later)(&session->closer, link.fd);
     arrfree(link.sites);
 }
 
@@ -201,7 +201,7 @@ static bool renew_links(struct session *session, struct process *process,
         if (!add_link(session, process, loaded, staying))
             return false;
         arrdelswap(loaded->links, i);
-        close_link(session, link);
+        close_link(session, link, false);
     }
     return true;
 }
@@ -224,13 +224,8 @@ bool unplug_sites(struct session *session, const u32 *sites)
 void unplug_process(struct session *session, struct process *process)
 {
     each (loaded, process->modules) {
-        each (link, loaded->links) {
-            if (session->kernel.has_multi_links)
-                link_close_later(&session->closer, link->fd);
-            else
-                link_close_at_leisure(&session->closer, link->fd);
-            arrfree(link->sites);
-        }
+        each (link, loaded->links)
+            close_link(session, *link, !session->kernel.has_multi_links);
         arrfree(loaded->links);
     }
 }

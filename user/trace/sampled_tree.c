@@ -6,6 +6,8 @@
 
 #include "user/base/containers.h"
 #include "user/plan/functions.h"
+#include "user/plan/rivals.h"
+#include "user/trace/governing.h"
 #include "user/trace/naming.h"
 #include "user/trace/reads.h"
 #include "user/trace/requests.h"
@@ -44,6 +46,7 @@ struct descent {
     struct session *session;
     struct sampled_tree *tree;
     u32 node;
+    u32 edge;                  /* the node that counts the last call; differs in a recursive one */
     struct function *function; /* the one that `node` stands for */
     bool has_stopped;          /* at a leaf, or at the depth limit */
 };
@@ -79,6 +82,7 @@ static void arrive_at(struct descent *descent, u32 id)
     struct sampled_tree *tree = descent->tree;
     struct function *function = tree->nodes[id].function;
 
+    descent->edge = id;
     descent->node = tree->nodes[id].folds_to;
     descent->function = function;
     descent->has_stopped =
@@ -320,6 +324,45 @@ static void count_hit(struct descent *descent, const struct sample_event *hit)
     }
 }
 
+/* The indirect call that a hit of a rival's entry site comes from, or 0. */
+static u32 call_of_rival(struct session *session, const struct sample_event *hit,
+                         const struct stack_frame *frames)
+{
+    const struct site_origin *site = &session->plan->sites[hit->site];
+    struct function *caller = site->rival_of_depth && !hit->window && arrlen(frames) > 1
+                                  ? function_running_at(session->sampled, frames[1].code)
+                                  : NULL;
+    u32 point = caller ? function_call_ending_at(caller, frames[1].code.address) : 0;
+
+    if (!point || session->plan->tables.points[point].callee || site->function->is_jumped_to)
+        return 0;
+    note_callee(session->sampled, point, site->function);
+    return point;
+}
+
+static void count_entry(struct descent *descent, const struct sample_event *hit, u32 point)
+{
+    struct sampled_node *node = &descent->tree->nodes[descent->edge];
+
+    if (node->point != point || node->function != descent->session->plan->sites[hit->site].function)
+        return;
+    node->entry_site = hit->site;
+    node->entries++;
+}
+
+void sampled_plan_rivals(struct session *session, u32 max_depth)
+{
+    each (node, session->sampled->nodes) {
+        if (node->site && !node->has_rivals && node->depth <= max_depth &&
+            session->plan->tables.points[node->point].kind == POINT_CALL &&
+            !session->plan->tables.points[node->point].callee &&
+            site_gauge(session, node->site)->state == GAUGE_HOT) {
+            node->has_rivals = true;
+            plan_rivals(node->function, node->depth);
+        }
+    }
+}
+
 static struct thread_stack *stack_of(struct sampled_tree *tree, u32 tid)
 {
     if (hmgeti(tree->stacks, tid) < 0)
@@ -357,17 +400,21 @@ void sampled_take_stack(struct session *session, const struct sample_event *samp
     struct process *process = session->processes[sample->event.process];
     struct thread_stack *stack = stack_of(tree, sample->event.tid);
     AUTO_ARRFREE struct stack_frame *frames = NULL;
+    u32 entered_from;
     bool in_extent;
 
     if (process->program)
         unwind_stack(session, process, sample, &stack->copy, &frames);
+    entered_from = sample->event.kind == EVENT_HIT ? call_of_rival(session, sample, frames) : 0;
     in_extent = follow_stack(&descent, sample, frames);
+    if (in_extent && entered_from)
+        count_entry(&descent, sample, entered_from);
     if (sample->event.kind == EVENT_HIT && sample->window == session->governing.window &&
         sample->window)
         session->governing.reported_weight[sample->site] += sample->weight;
     if (!in_extent && sample->event.kind == EVENT_HIT)
         tree->unplaced += !sample->window && (sample->root || sample->stack_is_cut);
-    else if (sample->event.kind == EVENT_HIT)
+    else if (sample->event.kind == EVENT_HIT && sample->makes_call)
         count_hit(&descent, sample);
     else if (in_extent && sample->event.kind == EVENT_SAMPLE)
         count_sample(&descent, sample);
@@ -391,13 +438,15 @@ void sampled_take_wake(struct session *session, const struct event *event)
 static void clear_figures(struct sampled_node *node)
 {
     node->steady_calls = node->window_calls = 0;
-    node->samples = node->blocked_ns = 0;
+    node->samples = node->blocked_ns = node->entries = 0;
     node->details.reads = node->details.read_bytes = 0;
 }
 
 static void move_figures(struct sampled_node *from, struct sampled_node *to)
 {
     to->site = to->site ?: from->site;
+    to->entry_site = to->entry_site ?: from->entry_site;
+    to->entries += from->entries;
     to->steady_calls += from->steady_calls;
     to->window_calls += from->window_calls;
     to->samples += from->samples;
@@ -419,7 +468,7 @@ void sampled_revise_guesses(struct session *session)
         struct descent descent = {.session = session, .tree = tree};
         u32 parent = node.parent ? tree->nodes[home[node.parent]].folds_to : 0;
 
-        if (node.is_guess && !node.site) {
+        if (node.is_guess && !node.site && !node.entry_site) {
             arrive_at(&descent, parent);
             descend_to(&descent, node.point, node.function);
         }

@@ -12,6 +12,9 @@ struct sampled_node {
     u32 site; /* the one that counts it, once that has reported */
     double steady_calls, window_calls;
     double calls_in_this_window;
+    u32 entry_site; /* that of a rival, which counts it too */
+    u64 entries;
+    bool has_rivals;
     bool is_guess; /* shown by a stack, under a call whose targets were not known yet */
     u64 samples, blocked_ns;
 };
@@ -30,6 +33,8 @@ struct sampled_tree {
 void sampled_take_piece(struct session *session, const struct stack_piece *piece);
 void sampled_take_stack(struct session *session, const struct sample_event *sample);
 void sampled_take_wake(struct session *session, const struct event *event);
+/* Plans the rivals of what the hot indirect calls have been seen to reach. */
+void sampled_plan_rivals(struct session *session, u32 max_depth);
 /* The node of a root. */
 u32 sampled_root(struct session *session, struct function *root);
 /* Moves what was put under a guess to where later hits show that it belongs. */

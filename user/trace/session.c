@@ -35,6 +35,7 @@
 #define PROGRESS_INTERVAL_NS (200 * MILLISECOND)
 #define WARM_UP_QUIET_NS (50 * MILLISECOND)
 #define WARM_UP_LIMIT_NS SECOND
+#define LIMIT_WITH_RIVALS_NS (3 * SECOND)
 
 struct session *session_create(const struct trace_options *options,
                                const struct trace_observer *observer)
@@ -317,7 +318,9 @@ static void warm_up(struct session *session)
     volatile struct counters *counters = session->kernel.counters;
     u64 began = session->last_request_at = now_ns();
 
-    while (!session->should_stop && is_warming_up(session) && now_ns() - began < WARM_UP_LIMIT_NS)
+    while (!session->should_stop && is_warming_up(session) &&
+           now_ns() - began <
+               (session->plan->rival_count ? LIMIT_WITH_RIVALS_NS : WARM_UP_LIMIT_NS))
         take_full_turn(session);
     if (session->should_stop ||
         (session->last_request_at == began && !session->kernel.settings->sampled)) {

@@ -61,8 +61,8 @@ struct context_details {
 };
 
 struct meter {
-    u64 *costs, *costs_now; /* by CPU */
-    double total_ns;        /* for the thread that paid most */
+    struct cost *costs, *costs_now; /* by CPU */
+    double total_ns;                /* for the thread that paid most */
     double total_at_start_ns, patch_ns;
     int crowded_cpus; /* how many there are, if none was idle when fnbpf started */
     double own_cpu_ns;
