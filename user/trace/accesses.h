@@ -28,6 +28,11 @@ u32 accessing_instruction(struct session *session, struct binary *binary, u64 ad
 /* Returns the name of the object that it falls in. */
 const char *count_access(struct session *session, const struct accessor *accessor,
                          const struct access *access);
+/* Accesses that could not be computed, or whose size is only an upper bound. */
+void count_unknown_access(struct session *session, u32 instruction, const char *reason, u64 count);
+/* Once for each basic block that ran. `last_address` is that of its last instruction. */
+void count_block(struct session *session, struct binary *binary, u64 address, u64 last_address,
+                 u32 instructions, u64 count);
 /* The name to show for the function that an instruction is in. */
 const char *accessing_function(const struct session *session, const struct accessor *accessor,
                                u32 instruction, const struct module *module);
