@@ -8,7 +8,8 @@
 #include "state.h"
 
 #define HOLD_LIMIT_NS 5000000000UL
-#define CLOCK_READS_PER_POLL 48
+#define CLOCK_READS_PER_POLL 48               /* so that MAX_LOOP polls outlast the limit */
+#define WANTS_TO_RESCHEDULE (1 << 3 | 1 << 4) /* TIF_NEED_RESCHED before and since 6.18 */
 #define EVENT_RING_HIGH_WATER(size) ((size) - (size) / 4)
 
 struct wait {
@@ -32,13 +33,16 @@ static long poll_once(u32 index, struct wait *wait)
     }
     if (wait->over || !settings.hold || bpf_ktime_get_ns() > wait->deadline)
         return 1;
-        /* Yielding takes a lock that attaching a probe needs too, so leave that free most of the
-         * time. */
 #pragma nounroll
     for (int i = 0; i < CLOCK_READS_PER_POLL; i++)
         bpf_ktime_get_ns();
-    /* BPF cannot sleep on demand, but this helper yields the CPU in every preemption model. */
-    bpf_copy_from_user_task(&byte, sizeof byte, (void *)task->mm->start_stack, task, 0);
+    /*
+     * BPF cannot sleep on demand, but this helper yields the CPU in every preemption model. It
+     * takes a lock that attaching a probe needs too, so a thread that lost its CPU in there would
+     * stall that.
+     */
+    if (task->thread_info.flags & WANTS_TO_RESCHEDULE)
+        bpf_copy_from_user_task(&byte, sizeof byte, (void *)task->mm->start_stack, task, 0);
     return 0;
 }
 

@@ -14,7 +14,12 @@ struct pid {
     struct upid numbers[1];
 };
 
+struct desc_struct {
+    __u16 limit0;
+};
+
 struct thread_struct {
+    struct desc_struct tls_array[3];
     unsigned long fsbase;
 };
 
@@ -34,7 +39,12 @@ struct signal_struct {
     unsigned int flags;
 };
 
+struct thread_info {
+    unsigned long flags;
+};
+
 struct task_struct {
+    struct thread_info thread_info;
     int pid;
     int tgid;
     unsigned long nvcsw;

@@ -10,6 +10,7 @@
 #include "user/plan/x86.h"
 #include "user/trace/governing.h"
 #include "user/trace/meter.h"
+#include "user/trace/priority.h"
 #include "user/trace/processes.h"
 
 #include <errno.h>
@@ -88,6 +89,7 @@ static bool add_link(struct session *session, struct process *process, struct lo
 {
     AUTO_ARRFREE u64 *offsets = NULL, *cookies = NULL;
     const struct binary *binary = loaded->module->binary;
+    bool threads_may_wait = session->kernel.settings->hold;
     struct link link = {.sites = sites};
     struct error error;
 
@@ -101,7 +103,11 @@ static bool add_link(struct session *session, struct process *process, struct lo
         arrput(offsets, binary_file_offset(binary, session->kernel.tables.sites[*site].address));
         arrput(cookies, cookie_make(*site, process->index, session->link_generation));
     }
+    if (threads_may_wait)
+        set_real_time(true);
     link.fd = kernel_link(&session->kernel, binary->fd, process->live_thread, offsets, cookies);
+    if (threads_may_wait)
+        set_real_time(false);
     if (link.fd >= 0) {
         arrput(loaded->links, link);
         confirm_attached(session, process, loaded, sites[0]);

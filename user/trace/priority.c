@@ -21,6 +21,11 @@ void set_urgency(bool urgent)
         setpriority(PRIO_PROCESS, 0, LOWERED_PRIORITY);
 }
 
+void set_real_time(bool on)
+{
+    sched_setscheduler(0, on ? SCHED_FIFO : SCHED_OTHER, &(struct sched_param){on});
+}
+
 static int other_running_threads(void)
 {
     AUTO_FCLOSE FILE *file = fopen("/proc/loadavg", "re");

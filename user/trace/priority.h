@@ -13,3 +13,8 @@ double own_cpu_ns(void);
 /* Moves this thread to the CPUs on which none of the process's threads runs now, if there are any.
  */
 void keep_off_cpus_of(pid_t pid);
+/*
+ * For putting probes in while threads wait in BPF. Those keep taking the memory map's lock as they
+ * yield, and only a real-time thread can make them queue for it.
+ */
+void set_real_time(bool on);
