@@ -323,6 +323,17 @@ VERIFIED_ONCE int escape_to(struct thread *thread, u64 sp)
     return 0;
 }
 
+static __always_inline void change_stacks(struct thread *thread, const struct point *point,
+                                          u64 old_sp, u64 new_sp)
+{
+    if (point->kind == POINT_ESCAPE)
+        escape_to(thread, new_sp + thread->word * !!(point->flags & POINT_THEN_POPS));
+    else if (thread->depth && new_sp >= old_sp && new_sp <= thread->frames[0].slot)
+        escape_to(thread, new_sp);
+    else
+        switch_coroutine(thread, old_sp, new_sp);
+}
+
 /* Acts on thread->stretch, and leaves there the one that follows, if any. */
 VERIFIED_ONCE int follow_stretch(struct thread *thread)
 {
@@ -348,12 +359,8 @@ VERIFIED_ONCE int follow_stretch(struct thread *thread)
         give_up_on(thread, stretch_point(stretch));
     } else if (point->kind <= POINT_JUMP) {
         call_or_jump(thread, stretch, next.sp, next.target);
-    } else if (point->kind == POINT_ESCAPE) {
-        escape_to(thread, next.sp + thread->word * !!(point->flags & POINT_THEN_POPS));
-    } else if (frame && next.sp >= next.target && next.sp <= thread->frames[0].slot) {
-        escape_to(thread, next.sp);
     } else {
-        switch_coroutine(thread, next.target, next.sp);
+        change_stacks(thread, point, next.target, next.sp);
     }
     return thread->stretch != 0;
 }

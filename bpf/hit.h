@@ -294,13 +294,10 @@ static __always_inline bool keeps_shadow_stack(const struct site *site)
     return !settings.sampled || site->role & (ROLE_ROOT | ROLE_LOCK);
 }
 
-static __always_inline void handle_hit(struct thread *thread, const struct site *site,
-                                       const struct pt_regs *regs)
+static __always_inline void begin_hit(struct thread *thread, const struct site *site,
+                                      const struct pt_regs *regs)
 {
     struct registers *registers = &thread->machine.now;
-    u64 now = bpf_ktime_get_ns();
-    bool is_located = false;
-    struct frame *frame;
 
     thread->in_probe = true;
     copy_registers(registers->value, regs);
@@ -309,10 +306,20 @@ static __always_inline void handle_hit(struct thread *thread, const struct site 
     registers->store_count = 0;
     thread->module = site->module;
     thread->word = site->flags & SITE_32_BIT ? sizeof(u32) : sizeof(u64);
-    if (settings.events)
+    if (settings.events || settings.is_exact)
         wait_for_event_room();
     if (settings.hold && last_context % CONTEXTS_PER_CHUNK >= CONTEXTS_PER_CHUNK - CONTEXTS_AHEAD)
         wait_for_context_room();
+}
+
+static __always_inline void handle_hit(struct thread *thread, const struct site *site,
+                                       const struct pt_regs *regs)
+{
+    u64 now = bpf_ktime_get_ns();
+    bool is_located = false;
+    struct frame *frame;
+
+    begin_hit(thread, site, regs);
     if (settings.sampled)
         adapt_to_sampling(thread, now);
     if (keeps_shadow_stack(site))

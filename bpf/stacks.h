@@ -30,10 +30,10 @@ static long send_stack_piece(u32 index, struct stack_copy *copy)
 }
 
 /* Thread libraries keep the thread's control block at the top of its stack. */
-static __always_inline u64 stack_end(const struct thread *thread, u64 sp, u64 thread_pointer)
+static __always_inline u64 stack_end(const struct thread *thread, u64 sp, u64 control_block)
 {
     u64 main_stack = bpf_get_current_task_btf()->mm->start_stack;
-    u64 end = thread->tid == thread->pid ? main_stack : thread_pointer;
+    u64 end = thread->tid == thread->pid ? main_stack : control_block;
 
     if (thread->depth && thread->frames[0].slot - sp < LARGEST_THREAD_STACK)
         return thread->frames[0].slot + sizeof(u64);

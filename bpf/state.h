@@ -14,7 +14,9 @@
 #include "bpf/shared/tables.h"
 
 #define MAX_CHAINED_STRETCHES 16
-#define INLINE_FRAMES 128
+#define CHAINED_RUNS 32
+#define INLINE_FRAMES 96
+#define CODE_SEGMENT_32_BIT 0x23
 #define MAX_LOOP (1 << 23) /* bpf_loop's own limit */
 
 /* The verifier checks a global function once, not at each call. Its pointers may be NULL. */
@@ -33,6 +35,21 @@ struct lock_call {
     s64 result;
     u8 operation;
     bool was_busy, has_result;
+};
+
+struct chained_run {
+    u64 bias;
+    u32 run;
+};
+
+struct run_state {
+    /* Where the next run starts: at a site, or if that is 0, at the address. */
+    u32 site_way;
+    u64 address;
+    bool awaits_count;
+    u32 count, passed;
+    struct chained_run chain[CHAINED_RUNS]; /* of the last hit, in order */
+    struct run_event event;
 };
 
 /* Uprobe programs can be preempted, so all scratch space is here and none is per CPU. */
@@ -87,7 +104,10 @@ struct thread {
 
     struct lock_call lock;
     struct frame frames[INLINE_FRAMES];
+    struct run_state runs;
 };
+
+_Static_assert(sizeof(struct thread) < 8000, "recent kernels cannot allocate larger task storage");
 
 #define TABLE_FIELDS(value_type, capacity)                                                         \
     __uint(type, BPF_MAP_TYPE_ARRAY);                                                              \
@@ -247,6 +267,18 @@ static __always_inline struct thread *create_thread(struct task_struct *task)
     return thread;
 }
 
+/* A 32-bit thread has it in the first of its segment descriptors. */
+static __always_inline u64 thread_pointer(const struct pt_regs *regs)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    u64 descriptor = 0;
+
+    if ((u16)regs->cs != CODE_SEGMENT_32_BIT)
+        return task->thread.fsbase;
+    bpf_core_read(&descriptor, sizeof descriptor, &task->thread.tls_array);
+    return (descriptor >> 16 & 0xffffff) | descriptor >> 56 << 24;
+}
+
 static __always_inline void copy_registers(u64 *to, const struct pt_regs *regs)
 {
     to[R_AX] = regs->ax;
@@ -266,5 +298,5 @@ static __always_inline void copy_registers(u64 *to, const struct pt_regs *regs)
     to[14] = regs->r14;
     to[15] = regs->r15;
     to[R_FLAGS] = regs->flags;
-    to[R_TLS] = bpf_get_current_task_btf()->thread.fsbase;
+    to[R_TLS] = thread_pointer(regs);
 }

@@ -1,4 +1,5 @@
 /* The programs. Everything they do is in the headers beside this file. */
+#include "exact.h"
 #include "hit.h"
 #include "hooks.h"
 #include "samples.h"
@@ -31,7 +32,8 @@ static __always_inline struct thread *thread_for_site(struct task_struct *task,
 {
     const struct function_entry *entered;
     struct thread *thread = thread_of(task);
-    bool may_begin = !settings.sampled || settings.roots_are_steady || settings.gate_is_open;
+    bool may_begin = settings.sampled ? settings.roots_are_steady || settings.gate_is_open
+                                      : !settings.is_resting;
 
     if (thread && thread->depth)
         return thread;
@@ -48,8 +50,7 @@ static __always_inline u64 *executed_word(u32 process)
     return &has_executed[process % MAX_PROCESSES / 64];
 }
 
-SEC("uprobe.s")
-int on_site(struct pt_regs *regs)
+static __always_inline int take_hit(struct pt_regs *regs, bool is_exact)
 {
     struct task_struct *task = bpf_get_current_task_btf();
     u64 cookie = bpf_get_attach_cookie(regs);
@@ -82,8 +83,24 @@ int on_site(struct pt_regs *regs)
     thread->generation = cookie_generation(cookie);
     thread->process = process;
     thread->stretch = taken ? site->stretch[1] : site->stretch[0];
-    handle_hit(thread, site, regs);
+    if (is_exact)
+        handle_exact_hit(thread, site, regs, taken);
+    else
+        handle_hit(thread, site, regs);
     return 0;
+}
+
+/* A trace loads one of these two. */
+SEC("uprobe.s")
+int on_site(struct pt_regs *regs)
+{
+    return take_hit(regs, false);
+}
+
+SEC("uprobe.s")
+int on_exact_site(struct pt_regs *regs)
+{
+    return take_hit(regs, true);
 }
 
 /* A sampled trace has no root call to make a thread's state. */

@@ -17,6 +17,39 @@ SHARED_INLINE u64 flags_of(u64 result, u64 carries, u64 overflows, u32 size)
            (overflows >> top & 1) << FLAG_OVERFLOW;
 }
 
+SHARED_INLINE u64 count_bits(u64 value)
+{
+    value -= value >> 1 & 0x5555555555555555;
+    value = (value & 0x3333333333333333) + (value >> 2 & 0x3333333333333333);
+    return ((value + (value >> 4)) & 0x0f0f0f0f0f0f0f0f) * 0x0101010101010101 >> 56;
+}
+
+SHARED_INLINE u64 bit_length(u64 value)
+{
+    for (u32 step = 1; step < 64; step *= 2)
+        value |= value >> step;
+    return count_bits(value);
+}
+
+SHARED_INLINE u64 multiply_high(u64 left, u64 right)
+{
+    u64 middle = (left >> 32) * (u32)right + ((u64)(u32)left * (u32)right >> 32);
+
+    return (left >> 32) * (right >> 32) + (middle >> 32) +
+           (((u32)left * (right >> 32) + (u32)middle) >> 32);
+}
+
+/* BPF has no signed division before 6.6. */
+SHARED_INLINE u64 divide(u64 left, u64 right, bool is_signed)
+{
+    u64 left_sign = is_signed ? (s64)left >> 63 : 0, right_sign = is_signed ? (s64)right >> 63 : 0;
+    u64 sign = left_sign ^ right_sign;
+
+    return right ? (((left ^ left_sign) - left_sign) / ((right ^ right_sign) - right_sign) ^ sign) -
+                       sign
+                 : 0;
+}
+
 SHARED_INLINE u64 recipe_compute(u32 code, u64 left, u64 right, u32 size)
 {
     u64 sum = left + right, difference = left - right, narrow = cut_to_size(left, size);
@@ -44,6 +77,17 @@ SHARED_INLINE u64 recipe_compute(u32 code, u64 left, u64 right, u32 size)
         return cut_to_size(narrow >> (right & 63) | narrow << (((u64)size * 8 - right) & 63), size);
     case OP_SIGN_EXTEND:
         return cut_to_size(sign_extend(left, right), size);
+    case OP_COUNT_BITS:
+        return count_bits(narrow);
+    case OP_BIT_LENGTH:
+        return bit_length(narrow);
+    case OP_SWAP_BYTES:
+        return __builtin_bswap64(left) >> unused_bits(size);
+    case OP_MUL_HIGH:
+        return multiply_high(left, right);
+    case OP_DIVIDE:
+    case OP_SIGNED_DIVIDE:
+        return cut_to_size(divide(left, right, code == OP_SIGNED_DIVIDE), size);
     case OP_FLAGS_OF_ADD:
         return flags_of(sum, (left & right) | ((left | right) & ~sum), (left ^ sum) & (right ^ sum),
                         size);
@@ -77,8 +121,9 @@ SHARED_INLINE bool machine_load(const struct machine *machine, u64 address, u32 
 
         if (address >= store->address + store->size || address + size <= store->address)
             continue;
-        *value = cut_to_size(store->value, size);
-        return store->known && store->address == address && store->size >= size;
+        *value = cut_to_size(store->value >> ((address - store->address) * 8 & 63), size);
+        return store->known && address >= store->address &&
+               address + size <= store->address + store->size;
     }
     return recipe_read_memory(address, size, value);
 }
@@ -89,8 +134,10 @@ SHARED_INLINE void recipe_step(struct machine *machine, const struct recipe_op *
     u64 left, right, value = 0;
     bool known = recipe_operands(registers, op, &left, &right);
 
-    if (op->code < OP_LOAD) {
+    if (op->code < OP_IF_ZERO) {
         register_set(registers, op->dst, recipe_compute(op->code, left, right, op->size), known);
+    } else if (op->code == OP_IF_ZERO) {
+        register_set(registers, op->dst, cut_to_size(left, op->size), known && !right);
     } else if (op->code == OP_LOAD) {
         known = known && machine_load(machine, left + right, op->size, &value);
         register_set(registers, op->dst, value, known);

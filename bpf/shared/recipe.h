@@ -32,6 +32,7 @@ enum recipe_register {
     R_RIGHT,
     R_RESULT,
     R_SPARE,
+    R_MASK, /* what was last moved into a vector mask register */
     R_COUNT = 32,
 };
 
@@ -51,14 +52,22 @@ enum recipe_code {
     OP_SHR,
     OP_SAR,
     OP_ROR,
-    OP_SIGN_EXTEND,   /* the low imm bytes of left */
+    OP_SIGN_EXTEND, /* the low imm bytes of left */
+    OP_COUNT_BITS,  /* of left, as are the next two */
+    OP_BIT_LENGTH,
+    OP_SWAP_BYTES,
+    OP_MUL_HIGH,      /* the upper half of the unsigned 128-bit product */
+    OP_DIVIDE,        /* all 64 bits of both */
+    OP_SIGNED_DIVIDE, /* likewise */
     OP_FLAGS_OF_ADD,  /* the flags that left + right would set */
     OP_FLAGS_OF_SUB,  /* likewise */
     OP_FLAGS_OF_AND,  /* likewise */
     OP_CONDITION,     /* all ones if condition code imm holds for the flags in left, else 0 */
+    OP_IF_ZERO,       /* left, but unknown unless right is 0 */
     OP_LOAD,          /* dst = memory at left + right */
     OP_STORE,         /* memory at left + right = dst */
     OP_FORGET_MEMORY, /* anything may have been written */
+    OP_REPORT,        /* left + right is the next value of a run; see runs.h */
 };
 
 struct recipe_op {

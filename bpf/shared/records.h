@@ -2,6 +2,7 @@
 #pragma once
 
 #include "recipe.h"
+#include "run_tables.h"
 #include "types.h"
 
 /* User space adds chunks as the tree grows, so that a small trace pins little memory. */
@@ -65,6 +66,7 @@ enum event_kind {
     EVENT_UNWIND,
     EVENT_WAKE, /* ends the last EVENT_BLOCK */
     EVENT_STACK_PIECE,
+    EVENT_RUN, /* a struct run_event */
     /* The rest are a struct sample_event, after the pieces of its stack if it has one. */
     EVENT_SAMPLE,
     EVENT_HIT,
@@ -111,8 +113,11 @@ enum request_kind {
     REQUEST_PROBE,       /* the recipe for `point` gave no answer */
     REQUEST_ROOT_RETURN, /* subject: where a root will return to; `point` is the root */
     REQUEST_HANDLER,     /* subject: the address of a signal handler */
+    REQUEST_SPLIT,       /* subject: the values that the run `point` could not tell */
+    REQUEST_RESUME,      /* subject: where code that cannot be probed will return to */
     REQUEST_CONTEXTS,    /* subject: a chunk that the tree needs */
-    REQUEST_LIBRARIES,   /* the loader has changed the list of libraries */
+    REQUEST_RUN, /* the one for `point`, an index of site_runs, or else for the address `subject` */
+    REQUEST_LIBRARIES, /* the loader has changed the list of libraries */
     REQUEST_CODE_COPY, /* subject: how far from the program's code a copy lies that is to replace it
                         */
     REQUEST_FORK,      /* subject: a thread that is about to fork */
@@ -150,7 +155,8 @@ struct counters {
     u64 lost_contexts; /* calls that found the tree full */
     u64 lost_frames;   /* calls that found the shadow stack full */
     u64 lost_locks;
-    u64 missed_calls; /* chances of a call that neither a recipe nor a site covered */
+    u64 abandoned_roots; /* calls that an exact trace could not follow to their end */
+    u64 missed_calls;    /* chances of a call that neither a recipe nor a site covered */
 
     u64 samples_taken; /* in or out of the extent, once the trace is sampled */
     u64 held_ns;
@@ -164,8 +170,9 @@ struct settings {
     u32 pid_level; /* how deep fnbpf's pid namespace is nested */
     u32 epoch;     /* tells the contexts of the warm-up from those that count; 0 is "off" */
     bool hold;     /* a thread may wait for the answer to its request */
-    bool events;
-    bool reads;
+    bool events, is_exact;
+    bool is_resting; /* between the bursts of an exact trace */
+    bool reads;      /* from timer samples */
 
     /* Once the budget cannot pay for every site. */
     bool sampled;

@@ -72,6 +72,7 @@ enum site_flag {
     SITE_STANDS_FOR_CALL = 1 << 11, /* alone announces every pass through a call or tail call */
     SITE_IS_HOOK = 1 << 12,         /* `hook` says what its function is about to do */
     SITE_CALIBRATION = 1 << 13,     /* in fnbpf itself */
+    SITE_SPLITS = 1 << 14,          /* lies inside a run that was compiled before it was placed */
 };
 
 enum hook {
@@ -184,6 +185,9 @@ struct process_key {
 
 /* Set in the key of a target that is a signal handler. */
 #define TARGET_AS_HANDLER (1UL << 63)
+/* Likewise for one whose value is the run that starts there. */
+#define TARGET_AS_RUN (1UL << 62)
+#define TARGET_ADDRESS(key) ((key) & (TARGET_AS_RUN - 1))
 /* Set in a target's value if the address is a label inside the function, not its entry. */
 #define TARGET_IS_LABEL (1U << 31)
 

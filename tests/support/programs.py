@@ -14,6 +14,7 @@ WORKLOAD_FLAGS = {
     "expat": "-l:libexpat.a",
     "libxml2": "-I/usr/include/libxml2 -l:libxml2.a -licuuc -lz -llzma -lm",
     "llvm": "-l:libLLVM-14.so.1",
+    "zlib": "-l:libz.a",
     "zstd": "-no-pie -l:libzstd.a",
 }
 
@@ -39,5 +40,10 @@ def program(file_name, command="gcc -O2", name=None):
     return compile_source(TESTS / "programs" / file_name, command, name)
 
 
-def workload(name):
-    return compile_source(TESTS / "workloads" / f"{name}.c", f"gcc -O2 {WORKLOAD_FLAGS[name]}")
+def workload(name, flags=""):
+    return compile_source(TESTS / "workloads" / f"{name}.c", f"gcc -O2 {WORKLOAD_FLAGS[name]}{flags}")
+
+
+def static_workload(name):
+    """All of its code and data, the heap too, is at the same address in every run."""
+    return workload(name, " -static -include static_heap.h -I" + str(TESTS / "workloads"))

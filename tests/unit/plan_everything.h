@@ -15,10 +15,11 @@ static inline bool no_slot_is_bound(void *context, struct module *module, u64 sl
 /* Calls `inspect` with the result. Returns whether the plan fitted its tables. */
 static inline bool plan_everything(struct binary *binary, void (*inspect)(const struct module *))
 {
-    struct plan_tables tables = {NEW_ARRAY(struct site, MAX_SITES),
-                                 NEW_ARRAY(struct point, MAX_POINTS),
-                                 NEW_ARRAY(struct function_entry, MAX_FUNCTIONS),
-                                 NEW_ARRAY(struct recipe_op, MAX_RECIPE_OPS)};
+    struct plan_tables tables = {.sites = NEW_ARRAY(struct site, MAX_SITES),
+                                 .points = NEW_ARRAY(struct point, MAX_POINTS),
+                                 .functions = NEW_ARRAY(struct function_entry, MAX_FUNCTIONS),
+                                 .ops = NEW_ARRAY(struct recipe_op, MAX_RECIPE_OPS),
+                                 .op_capacity = MAX_RECIPE_OPS};
     struct plan *plan = plan_create(
         (struct plan_settings){.max_depth = ~0U, .read_slot = no_slot_is_bound}, tables);
     struct module *module = program_module(plan_add_program(plan), binary);

@@ -18,7 +18,9 @@ enum {
     OPTION_EVENTS,
     OPTION_FORMAT,
     OPTION_ALL,
-    OPTION_BUDGET
+    OPTION_BUDGET,
+    OPTION_FOOTPRINT,
+    OPTION_THREADS
 };
 
 static const struct argp_option option_table[] = {
@@ -32,10 +34,13 @@ static const struct argp_option option_table[] = {
     {"leaf", 'N', "FUNC", 0, "Do not look inside FUNC. May be repeated", 1},
     {"into", OPTION_INTO, "LIB", 0, "Follow calls into a C or C++ runtime library, such as libc",
      1},
-    {"reads", OPTION_READS, "SOURCE", 0, "Where memory reads come from: auto, timer or off", 1},
+    {"reads", OPTION_READS, "SOURCE", 0,
+     "Where memory reads come from: auto, pmu, timer, exact or off", 1},
+    {"footprint", OPTION_FOOTPRINT, NULL, 0,
+     "Trace every read and write, and show how much memory each call touches", 1},
     {"budget", OPTION_BUDGET, "SHARE", 0,
      "The most of any thread's time that tracing may take, such as 5%, or off. Default: 5% when "
-     "attached, off for a command",
+     "attached, off for a command and for exact reads",
      1},
     {.doc = "When to stop (otherwise at Ctrl-C or the target's exit):", .group = 2},
     {"duration", 'd', "TIME", 0, "After this long, such as 10s or 500ms; a bare number is seconds",
@@ -46,6 +51,7 @@ static const struct argp_option option_table[] = {
      3},
     {"format", OPTION_FORMAT, "NAME", 0, "text or json; by default the extension of -o decides", 3},
     {"output", 'o', "FILE", 0, "Write to FILE, not to standard output", 3},
+    {"threads", OPTION_THREADS, NULL, 0, "Rank footprints for each thread", 3},
     {"all", OPTION_ALL, NULL, 0, "Show every row of the text report, not only the heaviest", 3},
     {0},
 };
@@ -100,9 +106,18 @@ static void parse_pid(struct options *options, const char *text)
 
 static void parse_reads(struct options *options, const char *source)
 {
-    if (!text_in_list(source, "auto timer off"))
-        bad_usage("--reads takes auto, timer or off, not '%s'", source);
-    options->trace.reads = strcmp(source, "off") ? WANT_BEST_SAMPLES : WANT_NO_READS;
+    static const char *const names[] = {[WANT_NO_READS] = "off",
+                                        [WANT_BEST_SAMPLES] = "auto",
+                                        [WANT_TIMER_SAMPLES] = "timer",
+                                        [WANT_PMU_SAMPLES] = "pmu",
+                                        [WANT_EXACT_READS] = "exact"};
+    size_t index = 0;
+
+    while (index < COUNT_OF(names) && strcasecmp(source, names[index]))
+        index++;
+    if (index == COUNT_OF(names))
+        bad_usage("--reads takes auto, pmu, timer, exact or off, not '%s'", source);
+    options->trace.reads = index;
 }
 
 static enum format format_named(const char *name)
@@ -142,6 +157,24 @@ static void check_list(struct options *options)
         bad_usage("list what? Give a file or -p PID");
 }
 
+static void settle_reads(struct options *options)
+{
+    struct trace_options *trace = &options->trace;
+
+    if (trace->footprint && trace->reads != WANT_BEST_SAMPLES && trace->reads != WANT_EXACT_READS)
+        bad_usage("--footprint needs every access; leave out --reads");
+    if (trace->by_thread && !trace->footprint)
+        bad_usage("--threads ranks footprints; give --footprint too");
+    if (trace->footprint)
+        trace->reads = WANT_EXACT_READS;
+    if (trace->reads != WANT_EXACT_READS)
+        return;
+    trace->burst_budget = trace->budget;
+    trace->budget = 0;
+    if (trace->pid && !trace->max_roots && !trace->duration_ns)
+        trace->max_roots = 1;
+}
+
 static void check_trace(struct options *options)
 {
     const char *extension = options->output ? strrchr(text_base_name(options->output), '.') : NULL;
@@ -152,7 +185,8 @@ static void check_trace(struct options *options)
         bad_usage("trace what? Give -p PID, or a command after --; `fnbpf --help` has examples");
     if (!options->trace.roots)
         bad_usage("trace which function? Give -f FUNC; `fnbpf list` shows what there is");
-    if (!options->has_budget && options->trace.pid)
+    settle_reads(options);
+    if (!options->has_budget && options->trace.pid && options->trace.reads != WANT_EXACT_READS)
         options->trace.budget = DEFAULT_BUDGET;
     if (options->format || !extension)
         return;
@@ -201,6 +235,12 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
         break;
     case OPTION_EVENTS:
         options->events = true;
+        break;
+    case OPTION_FOOTPRINT:
+        trace->footprint = true;
+        break;
+    case OPTION_THREADS:
+        trace->by_thread = true;
         break;
     case OPTION_ALL:
         options->every_row = true;

@@ -1,11 +1,13 @@
 #include "user/cli/output.h"
 
+#include "user/cli/spool.h"
 #include "user/target/invoker.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define DEFAULT_COLUMNS 120
@@ -37,7 +39,8 @@ void output_begin(struct output *output)
 bool output_close(struct output *output, struct error *error)
 {
     struct pollfd pipe = {.fd = fileno(output->file)};
-    bool failed = ferror(output->file), reader_is_gone = poll(&pipe, 1, 0) > 0;
+    bool failed = (output->spool && fclose(output->spool)) || ferror(output->file);
+    bool reader_is_gone = poll(&pipe, 1, 0) > 0;
 
     failed |= output->path ? fclose(output->file) : fflush(output->file);
     if (output->path && output->was_created && !output->has_begun)
@@ -51,4 +54,14 @@ int output_columns(FILE *file)
     struct winsize size;
 
     return !ioctl(fileno(file), TIOCGWINSZ, &size) && size.ws_col ? size.ws_col : DEFAULT_COLUMNS;
+}
+
+FILE *output_without_delay(struct output *output, struct error *error)
+{
+    struct stat status;
+
+    if (!fstat(fileno(output->file), &status) && S_ISREG(status.st_mode))
+        return output->file;
+    output->spool = spool_open(output->file, error);
+    return output->spool;
 }

@@ -112,7 +112,13 @@ int command_trace(const struct options *options, struct error *error)
     run.shows_status =
         isatty(STDERR_FILENO) && !(options->events && isatty(fileno(run.output.file)));
     if (options->events) {
-        writer = event_writer_create(run.output.file, options->format == FORMAT_JSON);
+        FILE *stream = options->trace.reads == WANT_EXACT_READS
+                           ? output_without_delay(&run.output, error)
+                           : run.output.file;
+
+        if (!stream)
+            return EXIT_FAILURE;
+        writer = event_writer_create(stream, options->format == FORMAT_JSON);
         observer.events = event_writer_sink(writer);
     }
     run.profile = profile_create();

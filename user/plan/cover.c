@@ -332,6 +332,19 @@ static bool changes_arguments(const struct flow *flow, s32 index)
                                   REGISTER_BIT(R_8));
 }
 
+static bool has_traced_accesses(const struct function *function, s32 index)
+{
+    AUTO_ARRFREE struct memory_access *accesses = NULL;
+    AUTO_ARRFREE struct recipe_op *ops = NULL;
+    const struct plan_settings *settings = &function_plan(function)->settings;
+
+    if (settings->is_exact && function->flags & (FUNCTION_ROOT | FUNCTION_HANDLER))
+        x86_accesses(
+            binary_cursor(function->flow->binary, function->flow->nodes[index].instruction.address),
+            settings->with_writes, &(struct access_context){0}, &ops, &accesses);
+    return accesses;
+}
+
 s32 entry_node(struct function *function, bool reads_arguments)
 {
     struct flow *flow = function_flow(function);
@@ -347,6 +360,13 @@ s32 entry_node(struct function *function, bool reads_arguments)
             return index;
         if (steppable == NO_NODE && node_can_be_probed(node))
             steppable = index;
+        if (has_traced_accesses(function, index)) {
+            if (steppable != NO_NODE)
+                break;
+            plan_note(function_plan(function),
+                      "%s: the access at +0x%lx is left out, because no probe is safe before it",
+                      function->name, node->instruction.address - function->address);
+        }
         if ((steppable != NO_NODE &&
              (!node_is_straight(node) || length > MAX_STRETCH_INSTRUCTIONS ||
               (reads_arguments && changes_arguments(flow, index)))) ||

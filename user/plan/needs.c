@@ -4,6 +4,7 @@
 #include "user/base/memory.h"
 #include "user/base/text.h"
 #include "user/plan/cover.h"
+#include "user/plan/exact.h"
 #include "user/plan/flow_analysis.h"
 #include "user/plan/runtime.h"
 
@@ -108,7 +109,7 @@ void require_continuation(struct function *function, s32 call)
 }
 
 /* A frame with a frame pointer also loads the stack pointer, to free a variable-length array. */
-static bool changes_stacks(struct function *function, s32 index)
+bool changes_stacks(struct function *function, s32 index)
 {
     struct flow *flow = function->flow;
 
@@ -161,6 +162,38 @@ static void plan_departure(struct function *function, s32 index)
     callee->is_speculative = is_speculative;
 }
 
+static bool has_stack_change(struct function *function)
+{
+    for (s32 index = 0; index < arrlen(function->flow->nodes); index++) {
+        if (changes_stacks(function, index))
+            return true;
+    }
+    return false;
+}
+
+u32 point_for_run(struct function *function, s32 index)
+{
+    const struct node *node = &function->flow->nodes[index];
+    bool is_tail = !node_is_call(node);
+    struct function *callee;
+
+    if (changes_stacks(function, index)) {
+        add_point(function, index, stack_change_kind(function));
+        mark_changed(function);
+        return node->point;
+    }
+    if ((is_tail && !(node->flags & NODE_LEAVES)) ||
+        binary_in_plt(function->module->binary, node->instruction.address))
+        return 0;
+    callee = callee_of(function, node).function;
+    /* After a change of stacks, a jump leads into the middle of a call that is under way. */
+    if (callee ? function_is_runtime(function) && function_is_runtime(callee)
+               : is_tail && has_stack_change(function))
+        return 0;
+    add_point(function, index, is_tail ? POINT_JUMP : POINT_CALL);
+    return node->point;
+}
+
 static void add_points(struct function *function)
 {
     const struct flow *flow = function->flow;
@@ -205,8 +238,11 @@ static void place_sites(struct function *function)
         (!shows_calls(function) || (function->placed && !(function->placed & NEED_CALLS))))
         flow_mark_loops(flow, shows_calls(function) ? ALL_CALLS_TRACED : NO_CALLS_TRACED);
     add_points(function);
-    each (node, plan->is_sampled ? flow->nodes : NULL) {
-        if (node->point && plan->tables.points[node->point].kind <= POINT_JUMP)
+    each (node, flow->nodes) {
+        u8 kind = plan->tables.points[node->point].kind;
+
+        if (node->point && (plan->is_sampled ? kind <= POINT_JUMP
+                                             : plan->settings.is_exact && kind == POINT_SWITCH))
             cover_point_directly(function, (s32)(node - flow->nodes));
     }
     if (function->needs & NEED_ENTRY)
@@ -226,7 +262,7 @@ static void meet_needs(struct function *function)
 
     /* A site in a root's caller is often cheaper, but the first call must wait for it. */
     if (function->flags & FUNCTION_ROOT && !function->is_dispatcher &&
-        !(function->placed & NEED_ENTRY) &&
+        !(function->placed & NEED_ENTRY) && !function_plan(function)->settings.is_exact &&
         (!function_plan(function)->settings.target_waits || has_ideal_exit(function)))
         function->needs |= NEED_EXIT;
     if (function->lock_operation && function->needs && function_plan(function)->is_sampled)
@@ -266,5 +302,7 @@ bool plan_place(struct plan *plan, struct error *error)
             !function_is_runtime(*function))
             place_closing_sites(*function);
     }
+    if (plan->settings.is_exact)
+        plan_retire_split_runs(plan);
     return plan_fits(plan, error);
 }

@@ -8,8 +8,13 @@
 void require(struct function *function, u8 needs, u32 depth);
 /* The call's return must be announced, for the sake of what follows it. */
 void require_continuation(struct function *function, s32 call);
+bool changes_stacks(struct function *function, s32 node);
+/* In an exact trace: the node's point, or 0 if the tree need not know of it. */
+u32 point_for_run(struct function *function, s32 node);
 /* Has the function's sites chosen and published again. */
 void mark_changed(struct function *function);
 
 __attribute__((format(printf, 2, 3))) void plan_note(struct plan *plan, const char *format, ...);
 bool plan_fits(const struct plan *plan, struct error *error);
+/* Returns where in the table they start. */
+u32 store_ops(struct plan *plan, const struct recipe_op *ops);

@@ -5,6 +5,7 @@
 #include "user/base/text.h"
 #include "user/binary/names.h"
 #include "user/plan/cover.h"
+#include "user/plan/exact.h"
 #include "user/plan/linkage.h"
 #include "user/plan/needs.h"
 #include "user/plan/runtime.h"
@@ -34,6 +35,7 @@ static void module_destroy(struct module *module)
     hmfree(module->unchained_calls);
     hmfree(module->needless_closers);
     hmfree(module->owner_of_part);
+    hmfree(module->caller_at);
     arrfree(module->mentions);
     free(module);
 }
@@ -50,6 +52,7 @@ void plan_destroy(struct plan *plan)
         arrfree((*program)->modules);
         free(*program);
     }
+    plan_destroy_runs(plan);
     arrfree(plan->sites);
     arrfree(plan->retired_sites);
     arrfree(plan->points);
@@ -116,7 +119,8 @@ u32 plan_add_bare_site(struct plan *plan, u16 flags)
 static void make_root(struct function *function, const char *name)
 {
     const struct plan *plan = function_plan(function);
-    u8 needs = NEED_ENTRY | (plan->settings.max_depth ? NEED_CALLS : 0) |
+    u8 needs = NEED_ENTRY |
+               (plan->settings.max_depth && !plan->settings.is_exact ? NEED_CALLS : 0) |
                (plan->settings.is_governed ? NEED_OWN_EXIT : 0);
 
     if (name) {
@@ -148,7 +152,7 @@ struct function *plan_add_root(struct module *module, const struct match *match)
 void plan_watch_runtime(struct module *module)
 {
     const struct plan_settings *settings = &module->program->plan->settings;
-    bool hides_calls = settings->max_depth != ~0U || settings->leaves;
+    bool hides_calls = (settings->max_depth != ~0U || settings->leaves) && !settings->is_exact;
     bool has_locks = module->is_runtime || module->binary->is_static;
 
     if (!module->is_runtime)
@@ -215,6 +219,8 @@ void plan_provide(struct plan *plan, u32 id, u8 needs, u32 waiting_point)
 {
     struct function *function = plan->functions[id];
 
+    if (plan->settings.is_exact)
+        return;
     if (needs & NEED_EXIT && waiting_point && !has_cheap_exit(function)) {
         struct location call = plan->points[waiting_point].location;
 
@@ -251,7 +257,9 @@ u32 plan_add_handler(struct plan *plan, struct location handler)
                                                : function_outside_files(plan, "[unknown]");
 
     function->flags |= FUNCTION_HANDLER;
-    if (handler.module)
+    if (plan->settings.is_exact)
+        require(function, NEED_ENTRY, 1);
+    else if (handler.module)
         require(function, NEED_ENTRY | NEED_CALLS | (has_cheap_exit(function) ? NEED_EXIT : 0), 1);
     return function->id;
 }

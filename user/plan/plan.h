@@ -8,6 +8,7 @@
 #pragma once
 
 #include "bpf/shared/recipe.h"
+#include "bpf/shared/run_tables.h"
 #include "bpf/shared/tables.h"
 #include "user/binary/pattern.h"
 #include "user/binary/unwind.h"
@@ -35,7 +36,7 @@ struct function {
     bool is_speculative; /* planned ahead of need */
     bool is_rival;       /* see rivals.h */
     bool is_jumped_to;   /* so not every pass through its entry is a call from its return address */
-    bool is_queued, is_changed, has_entry_site;
+    bool is_queued, is_changed, has_entry_site, has_branch_sites;
     u8 cheap_exit, slow_exit; /* remembered answers */
 };
 
@@ -50,6 +51,7 @@ struct module {
     struct id_by_address *site_at, *point_at, *function_at, *function_in_slot;
     struct id_by_address *unchained_calls; /* their continuations have been given up */
     struct id_by_address *needless_closers;
+    struct id_by_address *caller_at;     /* by return address, in an exact trace */
     struct id_by_address *owner_of_part; /* by the start of a cold part */
     struct mention *mentions;            /* of its functions' addresses */
 };
@@ -82,6 +84,8 @@ struct plan_settings {
     u32 max_depth;
     bool is_governed;  /* sites may be taken out, so a call must not rely on the site of another */
     bool target_waits; /* for the probes of a function that it is about to call */
+    bool is_exact, with_writes;
+    u32 sites_ahead_if_exact; /* past that many, a branch gets its site only when it is reached */
     const struct pattern *leaves;    /* vector */
     char *const *followed_libraries; /* vector */
     /* Where a slot of the global offset table points now; false if it is not bound. */
@@ -94,6 +98,10 @@ struct plan_tables {
     struct point *points;
     struct function_entry *functions;
     struct recipe_op *ops;
+    u32 op_capacity;
+    /* In an exact trace. */
+    struct run *runs;
+    u64 *site_runs;
 };
 
 struct plan {
@@ -103,6 +111,7 @@ struct plan {
     struct site_origin *sites;
     u32 *retired_sites; /* to be unplugged after plan_publish() */
     struct point_origin *points;
+    struct run_origin *runs;
     struct function **functions;
     struct module **modules;
     struct program **programs;

@@ -18,7 +18,7 @@ static bool same_op(const struct recipe_op *a, const struct recipe_op *b)
 }
 
 /* Most epilogues are alike, and a function is published many times, so recipes are shared. */
-static u32 store_ops(struct plan *plan, const struct recipe_op *ops)
+u32 store_ops(struct plan *plan, const struct recipe_op *ops)
 {
     u64 hash = arrlen(ops);
     u32 first;
@@ -33,7 +33,7 @@ static u32 store_ops(struct plan *plan, const struct recipe_op *ops)
             first && first + i < plan->op_count && same_op(&plan->tables.ops[first + i], &ops[i]);
     if (same)
         return first;
-    if (plan->op_count + arrlen(ops) > MAX_RECIPE_OPS) {
+    if (plan->op_count + arrlen(ops) > plan->tables.op_capacity) {
         plan->overflow = "recipe steps";
         return 0;
     }
@@ -175,7 +175,7 @@ static void publish_stretches(struct function *function)
         if (node->point && node_is_call(node))
             publish_call(function, node);
     }
-    if (function_is_runtime(function))
+    if (function_is_runtime(function) || function_plan(function)->settings.is_exact)
         return;
     PUBLISH(function_plan(function)->tables.functions[function->id].entry,
             stretch_from(function, flow->entry, false));
@@ -195,7 +195,8 @@ static void publish_function(struct plan *plan, struct function *function)
     entry->module = function->module ? function->module->id : 0;
     entry->lock_operation = function->lock_operation;
     entry->flags = function->flags;
-    PUBLISH(entry->provides, function->placed | (has_no_calls_to_show ? NEED_CALLS : 0));
+    PUBLISH(entry->provides, (plan->settings.is_exact ? NEED_CALLS | NEED_EXIT : 0) |
+                                 function->placed | (has_no_calls_to_show ? NEED_CALLS : 0));
 }
 
 static void publish_entry_site(struct plan *plan, struct function *function)

@@ -44,10 +44,12 @@ void recipe_slice(const struct recipe_op *ops, u32 wanted, struct recipe_op **re
         const struct recipe_op *op = &ops[i];
         struct recipe_op *later = reversed ? &arrlast(reversed) : NULL;
 
-        if (!(wanted & (writes_memory(op) ? WANT_MEMORY : REGISTER_BIT(op->dst))))
-            continue;
-        wanted =
-            writes_memory(op) ? wanted | REGISTER_BIT(op->dst) : wanted & ~REGISTER_BIT(op->dst);
+        if (op->code != OP_REPORT) {
+            if (!(wanted & (writes_memory(op) ? WANT_MEMORY : REGISTER_BIT(op->dst))))
+                continue;
+            wanted = writes_memory(op) ? wanted | REGISTER_BIT(op->dst)
+                                       : wanted & ~REGISTER_BIT(op->dst);
+        }
         wanted |= operand_registers(op) | (op->code == OP_LOAD ? WANT_MEMORY : 0);
         if (later && adjusts_in_place(op) && adjusts_in_place(later) && op->dst == later->dst) {
             later->imm = (s64)(adjustment(later) + adjustment(op));
@@ -67,7 +69,10 @@ bool recipe_gives(const struct recipe_op *ops, u32 wanted)
     each (op, ops) {
         bool has_operands = !(operand_registers(op) & ~known);
 
-        if (writes_memory(op))
+        if (op->code == OP_REPORT) {
+            if (!has_operands)
+                return false;
+        } else if (writes_memory(op))
             stores += op->code == OP_STORE && has_operands ? 1 : MAX_PENDING_STORES + 1;
         else if (has_operands && (op->code != OP_LOAD || stores <= MAX_PENDING_STORES))
             known |= REGISTER_BIT(op->dst);

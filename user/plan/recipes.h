@@ -6,9 +6,9 @@
 /* As a wanted result: the pending stores, for a recipe that another one follows. */
 #define WANT_MEMORY REGISTER_BIT(R_COUNT - 1)
 
-/* Appends to `recipe` what it takes to compute `wanted` (register bits). */
+/* Appends to `recipe` what it takes to compute `wanted` (register bits) and the reports. */
 void recipe_slice(const struct recipe_op *ops, u32 wanted, struct recipe_op **recipe);
-/* Whether the operations give all of `wanted` when they start from a site's registers. */
+/* Whether the operations give those when they start from a site's registers. */
 bool recipe_gives(const struct recipe_op *ops, u32 wanted);
 bool recipe_writes(const struct recipe_op *ops, u32 registers);
 /* Runs one operation on the host. Loads see only pending stores. */

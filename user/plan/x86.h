@@ -22,7 +22,8 @@ enum instruction_flag {
     INSTRUCTION_PADDING = 1 << 3,
     INSTRUCTION_ADDS_REGISTERS = 1 << 4,
     INSTRUCTION_LOADS_STACK_POINTER = 1 << 6, /* from anything but the frame pointer */
-    INSTRUCTION_RELATIVE = 1 << 5,            /* `target` is relative to the instruction pointer */
+    INSTRUCTION_SYSTEM_CALL = 1 << 7,
+    INSTRUCTION_RELATIVE = 1 << 5, /* `target` is relative to the instruction pointer */
 };
 
 struct instruction {
@@ -45,3 +46,40 @@ bool x86_translate(struct cursor code, struct recipe_op **ops);
  */
 bool x86_first_repeated_read(struct cursor code, const struct registers *registers,
                              struct recipe_op **ops);
+
+enum access_shape {
+    ACCESS_PLAIN,
+    ACCESS_MASKED,          /* a second value has a bit for each element */
+    ACCESS_REPEATED,        /* a second value counts the elements */
+    ACCESS_REPEATED_UNTIL,  /* likewise, less what is left of the count afterwards */
+    ACCESS_AT_MOST,         /* its mask is in a vector register */
+    ACCESS_WITHOUT_ADDRESS, /* no value at all, as for a gather */
+};
+
+struct memory_access {
+    u16 size;
+    u8 element_size; /* with ACCESS_MASKED */
+    u8 shape;
+    bool is_write, is_thread_local;
+    bool goes_down;
+};
+
+static inline bool access_has_extent(const struct memory_access *access)
+{
+    return access->shape >= ACCESS_MASKED && access->shape <= ACCESS_REPEATED_UNTIL;
+}
+
+/* What the instructions before have set up. It starts as zeros. */
+struct access_context {
+    int known_mask; /* the register that R_MASK stands for */
+    bool strings_go_down;
+};
+
+/*
+ * Appends the instruction's accesses, reads first, and an OP_REPORT for each of their values.
+ * These operations go before the instruction's own.
+ */
+void x86_accesses(struct cursor code, bool with_writes, struct access_context *context,
+                  struct recipe_op **ops, struct memory_access **accesses);
+/* In place of x86_translate() for a call, jump, branch or return: all that it does. */
+void x86_translate_transfer(struct cursor code, struct recipe_op **ops);

@@ -121,6 +121,8 @@ static bool is_steppable(const ZydisDecodedInstruction *decoded, enum instructio
     case ZYDIS_MNEMONIC_MOVSXD:
     case ZYDIS_MNEMONIC_ADD:
     case ZYDIS_MNEMONIC_SUB:
+    case ZYDIS_MNEMONIC_SBB:
+    case ZYDIS_MNEMONIC_CDQE:
     case ZYDIS_MNEMONIC_AND:
     case ZYDIS_MNEMONIC_OR:
     case ZYDIS_MNEMONIC_XOR:
@@ -139,11 +141,15 @@ static bool is_steppable(const ZydisDecodedInstruction *decoded, enum instructio
     case ZYDIS_MNEMONIC_MOVAPS:
     case ZYDIS_MNEMONIC_MOVAPD:
     case ZYDIS_MNEMONIC_MOVUPS:
+    case ZYDIS_MNEMONIC_MOVD:
+    case ZYDIS_MNEMONIC_MOVQ:
+    case ZYDIS_MNEMONIC_MOVSS:
     case ZYDIS_MNEMONIC_MOVDQA:
     case ZYDIS_MNEMONIC_MOVDQU:
         return true;
     default:
-        return false;
+        return decoded->meta.category == ZYDIS_CATEGORY_SETCC ||
+               decoded->meta.category == ZYDIS_CATEGORY_CMOV;
     }
 }
 
@@ -201,6 +207,8 @@ bool x86_decode(struct cursor code, struct instruction *instruction)
     if (decoded.attributes & REPEAT_PREFIXES || x86_is_system_call(&decoded) ||
         decoded.mnemonic == ZYDIS_MNEMONIC_CPUID)
         instruction->flags |= INSTRUCTION_SLOW;
+    if (x86_is_system_call(&decoded))
+        instruction->flags |= INSTRUCTION_SYSTEM_CALL;
     if (loads_stack_pointer(&decoded))
         instruction->flags |= INSTRUCTION_LOADS_STACK_POINTER;
     if (decoded.mnemonic == ZYDIS_MNEMONIC_NOP)

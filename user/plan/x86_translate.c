@@ -2,164 +2,9 @@
  * Instructions to recipe operations. The common integer ones are computed. For all the rest,
  * Zydis says what they write, and that becomes unknown.
  */
-#include "user/base/containers.h"
-#include "user/plan/x86.h"
-#include "user/plan/x86_zydis.h"
+#include "user/plan/x86_translation.h"
 
-#include <string.h>
-
-#define WORD 8
 #define WIDEST_ACCESS 64
-
-struct translation {
-    ZydisDecodedInstruction decoded;
-    ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
-    u64 next_address;
-    struct recipe_op **ops;
-};
-
-/* A register plus a constant. */
-struct value {
-    u8 reg;
-    s64 imm;
-};
-
-static struct value in_register(u8 reg)
-{
-    return (struct value){reg, 0};
-}
-
-static struct value constant(s64 imm)
-{
-    return (struct value){R_ZERO, imm};
-}
-
-static void emit(struct translation *t, u8 code, u8 dst, u8 left, struct value right, u8 size)
-{
-    arrput(*t->ops, ((struct recipe_op){code, dst, left, right.reg, size, 0, right.imm}));
-}
-
-static void move(struct translation *t, u8 dst, struct value value, u8 size)
-{
-    emit(t, OP_ADD, dst, value.reg, constant(value.imm), size);
-}
-
-static void forget(struct translation *t, u8 reg)
-{
-    move(t, reg, in_register(R_UNKNOWN), WORD);
-}
-
-static void forget_memory(struct translation *t)
-{
-    emit(t, OP_FORGET_MEMORY, R_ZERO, R_ZERO, constant(0), WORD);
-}
-
-static u8 general_register(ZydisRegister reg)
-{
-    ZydisRegister whole = ZydisRegisterGetLargestEnclosing(ZYDIS_MACHINE_MODE_LONG_64, reg);
-
-    if (reg == ZYDIS_REGISTER_NONE)
-        return R_ZERO;
-    return whole >= ZYDIS_REGISTER_RAX && whole <= ZYDIS_REGISTER_R15 ? whole - ZYDIS_REGISTER_RAX
-                                                                      : R_UNKNOWN;
-}
-
-static bool is_high_byte(ZydisRegister reg)
-{
-    return reg >= ZYDIS_REGISTER_AH && reg <= ZYDIS_REGISTER_BH;
-}
-
-static u8 size_of(const ZydisDecodedOperand *operand)
-{
-    return operand->size / 8;
-}
-
-/* Emits `code` with the operand's address as left + right. */
-static void emit_at(struct translation *t, u8 code, u8 dst, const ZydisDecodedOperand *operand,
-                    u8 size)
-{
-    const ZydisDecodedOperandMem *memory = &operand->mem;
-    bool relative = memory->base == ZYDIS_REGISTER_RIP;
-    bool segmented = code != OP_ADD &&
-                     (memory->segment == ZYDIS_REGISTER_FS || memory->segment == ZYDIS_REGISTER_GS);
-    struct recipe_op op = {
-        .code = code,
-        .dst = dst,
-        .a = relative ? R_BIAS : general_register(memory->base),
-        .b = general_register(memory->index),
-        .size = size,
-        .shift = memory->scale ? ffs(memory->scale) - 1 : 0,
-        .imm = (s64)((u64)memory->disp.value + (relative ? t->next_address : 0)),
-    };
-    u8 segment =
-        memory->segment == ZYDIS_REGISTER_FS && t->decoded.stack_width == 64 ? R_TLS : R_UNKNOWN;
-
-    if (!segmented && t->decoded.address_width == 64) {
-        arrput(*t->ops, op);
-        return;
-    }
-    op.code = OP_ADD;
-    op.dst = R_ADDRESS;
-    op.size = t->decoded.address_width / 8;
-    arrput(*t->ops, op);
-    emit(t, code, dst, segmented ? segment : R_ZERO, in_register(R_ADDRESS), size);
-}
-
-/* Bits above the operand's size are arbitrary. Uses `scratch` if it must. */
-static struct value read_operand(struct translation *t, int index, u8 scratch)
-{
-    const ZydisDecodedOperand *operand = &t->operands[index];
-
-    if (operand->type == ZYDIS_OPERAND_TYPE_IMMEDIATE)
-        return constant(operand->imm.value.s);
-    if (operand->type == ZYDIS_OPERAND_TYPE_MEMORY)
-        emit_at(t, OP_LOAD, scratch, operand, size_of(operand));
-    else if (is_high_byte(operand->reg.value))
-        emit(t, OP_SHR, scratch, general_register(operand->reg.value), constant(8), 2);
-    else
-        return in_register(general_register(operand->reg.value));
-    return in_register(scratch);
-}
-
-/* Where to compute a result for the first operand: in place, unless it must be stored or merged. */
-static u8 result_register(const struct translation *t)
-{
-    const ZydisDecodedOperand *operand = t->operands;
-    u8 reg = operand->type == ZYDIS_OPERAND_TYPE_REGISTER && operand->size >= 32
-                 ? general_register(operand->reg.value)
-                 : R_UNKNOWN;
-
-    return reg == R_UNKNOWN ? R_RESULT : reg;
-}
-
-/* Completes what was computed into result_register(). */
-static void write_result(struct translation *t)
-{
-    const ZydisDecodedOperand *operand = t->operands;
-    s64 mask = (s64)cut_to_size(~0UL, size_of(operand));
-    u8 reg;
-
-    if (operand->type == ZYDIS_OPERAND_TYPE_MEMORY) {
-        emit_at(t, OP_STORE, R_RESULT, operand, size_of(operand));
-        return;
-    }
-    reg = general_register(operand->reg.value);
-    if (reg == R_UNKNOWN || operand->size >= 32)
-        return;
-    emit(t, OP_AND, R_RESULT, R_RESULT, constant(mask), WORD);
-    if (is_high_byte(operand->reg.value)) {
-        emit(t, OP_SHL, R_RESULT, R_RESULT, constant(8), WORD);
-        mask <<= 8;
-    }
-    emit(t, OP_AND, reg, reg, constant(~mask), WORD);
-    emit(t, OP_OR, reg, reg, in_register(R_RESULT), WORD);
-}
-
-static void compute(struct translation *t, u8 code, u8 left, struct value right)
-{
-    emit(t, code, result_register(t), left, right, size_of(t->operands));
-    write_result(t);
-}
 
 static void translate_move(struct translation *t)
 {
@@ -171,13 +16,6 @@ static void translate_move(struct translation *t)
     else
         move(t, result_register(t), read_operand(t, 1, R_RIGHT), size);
     write_result(t);
-}
-
-static bool operands_are_same_register(const struct translation *t)
-{
-    return t->operands[0].type == ZYDIS_OPERAND_TYPE_REGISTER &&
-           t->operands[1].type == ZYDIS_OPERAND_TYPE_REGISTER &&
-           t->operands[0].reg.value == t->operands[1].reg.value;
 }
 
 static void translate_arithmetic(struct translation *t, u8 code, bool keeps_result)
@@ -243,16 +81,6 @@ static void translate_conditional(struct translation *t)
     compute(t, OP_XOR, left, in_register(R_RIGHT));
 }
 
-static void push(struct translation *t, struct value value)
-{
-    u8 size = t->decoded.stack_width / 8;
-
-    if (value.imm)
-        move(t, R_LEFT, value, size);
-    emit(t, OP_STORE, value.imm ? R_LEFT : value.reg, R_SP, constant(-size), size);
-    emit(t, OP_ADD, R_SP, R_SP, constant(-size), size);
-}
-
 static void pop_into(struct translation *t, u8 reg)
 {
     u8 size = t->decoded.stack_width / 8;
@@ -260,15 +88,6 @@ static void pop_into(struct translation *t, u8 reg)
     emit(t, OP_LOAD, reg, R_SP, constant(0), size);
     if (reg != R_SP)
         emit(t, OP_ADD, R_SP, R_SP, constant(size), size);
-}
-
-static bool is_masked(const struct translation *t)
-{
-    ZydisMaskMode mode = t->decoded.avx.mask.mode;
-    const char *name = ZydisMnemonicGetString(t->decoded.mnemonic);
-
-    return (mode != ZYDIS_MASK_MODE_INVALID && mode != ZYDIS_MASK_MODE_DISABLED) ||
-           strstr(name, "maskmov");
 }
 
 /* False where the operand's address or size is not all of the truth. */
@@ -302,7 +121,6 @@ static void translate_unknown_access(struct translation *t, const ZydisDecodedOp
 
 static void translate_unknown(struct translation *t)
 {
-    const ZydisAccessedFlags *flags = t->decoded.cpu_flags;
     ZydisInstructionCategory category = t->decoded.meta.category;
     const ZydisDecodedOperand *end = t->operands + t->decoded.operand_count;
 
@@ -321,7 +139,7 @@ static void translate_unknown(struct translation *t)
         forget(t, R_SI);
         forget(t, R_DI);
     }
-    if (flags && (flags->modified | flags->set_0 | flags->set_1 | flags->undefined))
+    if (changes_flags(t))
         forget(t, R_FLAGS);
     if (x86_is_system_call(&t->decoded) || category == ZYDIS_CATEGORY_SYSTEM ||
         category == ZYDIS_CATEGORY_VTX) {
@@ -365,6 +183,7 @@ static bool translate_known(struct translation *t)
     case ZYDIS_MNEMONIC_MOVSX:
     case ZYDIS_MNEMONIC_MOVSXD:
     case ZYDIS_MNEMONIC_CDQE:
+    case ZYDIS_MNEMONIC_CWDE:
         compute(t, OP_SIGN_EXTEND, read_operand(t, 1, R_RIGHT).reg,
                 constant(size_of(&t->operands[1])));
         break;
@@ -412,7 +231,7 @@ static bool translate_known(struct translation *t)
         break;
     case ZYDIS_MNEMONIC_IMUL:
         if (t->decoded.operand_count_visible < 2)
-            return false;
+            return translate_rarer_arithmetic(t);
         translate_multiply(t);
         break;
     case ZYDIS_MNEMONIC_PUSH:
@@ -434,18 +253,8 @@ static bool translate_known(struct translation *t)
             move(t, R_TARGET, read_operand(t, 0, R_TARGET), size_of(t->operands));
         break;
     default:
-        return false;
+        return translate_rarer_arithmetic(t);
     }
-    return true;
-}
-
-static bool begin_translation(struct translation *t, struct cursor code, struct recipe_op **ops)
-{
-    if (!code.left || ZYAN_FAILED(ZydisDecoderDecodeFull(x86_decoder(code.is_32_bit), code.data,
-                                                         code.left, &t->decoded, t->operands)))
-        return false;
-    t->next_address = code.address + t->decoded.length;
-    t->ops = ops;
     return true;
 }
 
@@ -478,8 +287,7 @@ bool x86_translate(struct cursor code, struct recipe_op **ops)
     if (!begin_translation(&t, code, ops))
         return false;
     category = t.decoded.meta.category;
-    if (category == ZYDIS_CATEGORY_NOP || category == ZYDIS_CATEGORY_WIDENOP ||
-        category == ZYDIS_CATEGORY_PREFETCH || category == ZYDIS_CATEGORY_PREFETCHWT1)
+    if (has_no_effect(&t))
         return true;
     if (category == ZYDIS_CATEGORY_CMOV || category == ZYDIS_CATEGORY_SETCC)
         translate_conditional(&t);

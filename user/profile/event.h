@@ -8,6 +8,7 @@ enum trace_event_kind {
     TRACE_RETURN,
     TRACE_UNWIND,
     TRACE_READ,
+    TRACE_WRITE,
     TRACE_LOST,
     TRACE_CONTEXT,
 };
@@ -25,7 +26,7 @@ struct trace_event {
     const char *mutex_name; /* or NULL */
     s64 result;
 
-    u64 ip, address; /* read */
+    u64 ip, address; /* read and write */
     u32 size;
     const char *object;
 

@@ -19,7 +19,8 @@ struct event_writer {
     u64 first_time_ns;
 };
 
-static const char *const kind_names[] = {"call", "return", "unwind", "read", "lost", "context"};
+static const char *const kind_names[] = {"call",  "return", "unwind", "read",
+                                         "write", "lost",   "context"};
 
 static inline void put(struct event_writer *writer, const char *text)
 {
@@ -68,11 +69,16 @@ static inline void put_string(struct event_writer *writer, const char *before, c
     put(writer, writer->json ? json_quoted(&writer->strings, text) : text);
 }
 
+static bool is_access(const struct trace_event *event)
+{
+    return event->kind == TRACE_READ || event->kind == TRACE_WRITE;
+}
+
 static void put_json_details(struct event_writer *writer, const struct trace_event *event)
 {
     if (event->kind == TRACE_RETURN || event->kind == TRACE_UNWIND)
         put_decimal(writer, ",\"duration_ns\":", event->duration_ns);
-    if (event->kind == TRACE_READ) {
+    if (is_access(event)) {
         put_address(writer, ",\"ip\":", event->ip);
         put_address(writer, ",\"address\":", event->address);
         put_decimal(writer, ",\"size\":", event->size);
@@ -116,7 +122,7 @@ static void put_json(struct event_writer *writer, const struct trace_event *even
 
 static void put_text_prefix(struct event_writer *writer, const struct trace_event *event)
 {
-    size_t indent = 2 + 2 * (size_t)MIN(event->depth + (event->kind == TRACE_READ), MAX_INDENT);
+    size_t indent = 2 + 2 * (size_t)MIN(event->depth + (is_access(event)), MAX_INDENT);
     u64 elapsed;
 
     if (!writer->first_time_ns) {
@@ -140,7 +146,7 @@ static void put_text(struct event_writer *writer, const struct trace_event *even
     if (event->kind == TRACE_LOST) {
         put_decimal(writer, " ", event->count);
         put(writer, " events");
-    } else if (event->kind == TRACE_READ) {
+    } else if (is_access(event)) {
         put_decimal(writer, " ", event->size);
         put_address(writer, " bytes at ", event->address);
         put_string(writer, " (", event->object);

@@ -88,7 +88,7 @@ static void collect_probe_statistics(struct session *session)
     if (session->governing.epoch)
         cost_ns *= TRUE_COST_OF_WINDOWS;
     session->profile->overhead = MIN(1, cost_ns / (double)session->profile->duration_ns);
-    session->profile->budget = session->options->budget;
+    session->profile->budget = session->options->budget ?: session->options->burst_budget;
     session->profile->is_sampled = session->governing.epoch;
 }
 
@@ -125,6 +125,8 @@ static void collect_notes(struct session *session)
     note_count(profile, counters.lost_contexts,
                "calls left out because the tree is full (narrow it with -D or -N)");
     note_count(profile, counters.lost_frames, "calls left out because the stack is too deep");
+    note_count(profile, counters.abandoned_roots,
+               "root calls whose accesses could not be followed to their end");
     note_count(profile, counters.lost_locks, "mutex operations left out");
     note_count(profile, counters.missed_calls + session->unprobed_jumps,
                "calls that may be missing because they ran before their probes arrived");

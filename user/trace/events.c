@@ -2,6 +2,7 @@
 
 #include "user/base/clock.h"
 #include "user/base/containers.h"
+#include "user/trace/exact.h"
 #include "user/trace/naming.h"
 #include "user/trace/reads.h"
 #include "user/trace/sampled_tree.h"
@@ -11,7 +12,7 @@
 
 #define EVENTS_PER_TURN 8192
 
-static void emit(const struct session *session, const struct trace_event *event)
+void emit_event(const struct session *session, const struct trace_event *event)
 {
     const struct event_sink *sink = &session->observer->events;
 
@@ -19,7 +20,7 @@ static void emit(const struct session *session, const struct trace_event *event)
         sink->write(sink->context, event);
 }
 
-static void announce_context(struct session *session, u32 id)
+void announce_context(struct session *session, u32 id)
 {
     struct context_details *details = context_details(session, id);
     u32 parent = kernel_context(&session->kernel, id)->key.parent;
@@ -30,11 +31,11 @@ static void announce_context(struct session *session, u32 id)
     if (parent)
         announce_context(session, parent);
     details = context_details(session, id);
-    emit(session, &(struct trace_event){.kind = TRACE_CONTEXT,
-                                        .context = id,
-                                        .parent = parent,
-                                        .function = details->function,
-                                        .site = call_site(session, details)});
+    emit_event(session, &(struct trace_event){.kind = TRACE_CONTEXT,
+                                              .context = id,
+                                              .parent = parent,
+                                              .function = details->function,
+                                              .site = call_site(session, details)});
 }
 
 static void announce_loss(struct session *session, struct trace_event at, u64 count)
@@ -42,7 +43,7 @@ static void announce_loss(struct session *session, struct trace_event at, u64 co
     at.kind = TRACE_LOST;
     at.count = count;
     session->announced_losses += count;
-    emit(session, &at);
+    emit_event(session, &at);
 }
 
 static void write_event(struct session *session, const struct event *raw)
@@ -77,20 +78,29 @@ static void write_event(struct session *session, const struct event *raw)
     if (event.has_mutex)
         event.mutex_name = name_variable(session, session->processes[raw->process], event.mutex);
     announce_context(session, event.context);
-    emit(session, &event);
+    emit_event(session, &event);
 }
 
 int handle_event(void *context, void *data, size_t size)
 {
     struct session *session = context;
     const struct event *raw = data;
+    const struct run_event *run = data;
 
-    if (raw->kind != EVENT_STACK_PIECE && raw->lost_before)
+    if (raw->kind == EVENT_RUN && run->lost_before)
+        announce_loss(session,
+                      (struct trace_event){.time_ns = run->time_ns,
+                                           .pid = session->processes[run->process]->pid,
+                                           .tid = run->tid},
+                      run->lost_before);
+    else if (raw->kind != EVENT_RUN && raw->kind != EVENT_STACK_PIECE && raw->lost_before)
         announce_loss(
             session,
             (struct trace_event){.time_ns = raw->time_ns, .pid = raw->pid, .tid = raw->tid},
             raw->lost_before);
-    if (raw->kind == EVENT_STACK_PIECE)
+    if (raw->kind == EVENT_RUN)
+        exact_take_run(session, run);
+    else if (raw->kind == EVENT_STACK_PIECE)
         sampled_take_piece(session, data);
     else if (raw->kind == EVENT_WAKE)
         sampled_take_wake(session, raw);

@@ -12,6 +12,7 @@
 
 /* Each takes the kernel a tenth of a second to remove. */
 #define MAX_CLASSIC_SITES 100
+#define MAX_CLASSIC_SITES_IF_EXACT 1000
 #define EVENT_STREAM_RING_BYTES (1 << 24)
 
 static int print_if_debugging(enum libbpf_print_level level, const char *format, va_list arguments)
@@ -49,6 +50,9 @@ static bool map_tables(struct kernel *kernel)
         .points = map_table(skeleton->maps.points, &failed),
         .functions = map_table(skeleton->maps.functions, &failed),
         .ops = map_table(skeleton->maps.recipe_ops, &failed),
+        .op_capacity = bpf_map__max_entries(skeleton->maps.recipe_ops),
+        .runs = map_table(skeleton->maps.runs, &failed),
+        .site_runs = map_table(skeleton->maps.site_runs, &failed),
     };
     arrput(kernel->context_chunks, map_table(skeleton->maps.first_contexts, &failed));
     return !failed;
@@ -64,9 +68,17 @@ static bool explain_load_failure(struct error *error)
     return fail_errno(error, "the kernel refused fnbpf's BPF programs (FNBPF_DEBUG=1 shows why)");
 }
 
-bool kernel_load(struct kernel *kernel, bool many_events, bool use_classic_uprobes,
-                 struct error *error)
+static void make_room_for_runs(const struct tracer_bpf *skeleton)
 {
+    bpf_map__set_max_entries(skeleton->maps.runs, MAX_RUNS);
+    bpf_map__set_max_entries(skeleton->maps.site_runs, 2 * MAX_SITES);
+    bpf_map__set_max_entries(skeleton->maps.recipe_ops, MAX_RUN_OPS);
+    bpf_map__set_max_entries(skeleton->maps.targets, MAX_RUNS);
+}
+
+bool kernel_load(struct kernel *kernel, struct kernel_needs needs, struct error *error)
+{
+    struct bpf_program *on_site;
     struct tracer_bpf *skeleton;
 
     libbpf_set_print(print_if_debugging);
@@ -74,17 +86,24 @@ bool kernel_load(struct kernel *kernel, bool many_events, bool use_classic_uprob
     if (!skeleton)
         return explain_load_failure(error);
     kernel->has_multi_links =
-        !use_classic_uprobes && !getenv("FNBPF_CLASSIC_UPROBES") && multi_links_work();
-    kernel->max_sites = kernel->has_multi_links ? MAX_SITES : MAX_CLASSIC_SITES;
+        !needs.classic_uprobes && !getenv("FNBPF_CLASSIC_UPROBES") && multi_links_work();
+    kernel->max_sites = kernel->has_multi_links ? MAX_SITES
+                        : needs.is_exact        ? MAX_CLASSIC_SITES_IF_EXACT
+                                                : MAX_CLASSIC_SITES;
+    on_site = needs.is_exact ? skeleton->progs.on_exact_site : skeleton->progs.on_site;
+    bpf_program__set_autoload(
+        needs.is_exact ? skeleton->progs.on_site : skeleton->progs.on_exact_site, false);
     if (kernel->has_multi_links)
-        bpf_program__set_expected_attach_type(skeleton->progs.on_site, ATTACH_UPROBE_MULTI);
-    if (many_events)
+        bpf_program__set_expected_attach_type(on_site, ATTACH_UPROBE_MULTI);
+    if (needs.many_events || needs.is_exact)
         bpf_map__set_max_entries(skeleton->maps.events, EVENT_STREAM_RING_BYTES);
+    if (needs.is_exact)
+        make_room_for_runs(skeleton);
     if (tracer_bpf__load(skeleton) || !map_tables(kernel) || tracer_bpf__attach(skeleton))
         return explain_load_failure(error);
     kernel->settings = &skeleton->bss->settings;
     kernel->counters = &skeleton->bss->counters;
-    kernel->site_program = bpf_program__fd(skeleton->progs.on_site);
+    kernel->site_program = bpf_program__fd(on_site);
     kernel->timer_program = bpf_program__fd(skeleton->progs.on_timer);
     kernel->targets = bpf_map__fd(skeleton->maps.targets);
     kernel->biases = bpf_map__fd(skeleton->maps.biases);
@@ -114,6 +133,8 @@ void kernel_unload(struct kernel *kernel)
     unmap_table(kernel->tables.points, skeleton->maps.points);
     unmap_table(kernel->tables.functions, skeleton->maps.functions);
     unmap_table(kernel->tables.ops, skeleton->maps.recipe_ops);
+    unmap_table(kernel->tables.runs, skeleton->maps.runs);
+    unmap_table(kernel->tables.site_runs, skeleton->maps.site_runs);
     each (chunk, kernel->context_chunks)
         unmap_table(*chunk, skeleton->maps.first_contexts);
     arrfree(kernel->context_chunks);

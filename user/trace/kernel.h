@@ -19,9 +19,12 @@ struct kernel {
     u32 max_sites;
 };
 
-/* A multi link finds a process by its main thread, so one that has none needs classic uprobes. */
-bool kernel_load(struct kernel *kernel, bool many_events, bool use_classic_uprobes,
-                 struct error *error);
+struct kernel_needs {
+    bool many_events, is_exact;
+    bool classic_uprobes; /* a multi link finds a process by its main thread, which it may lack */
+};
+
+bool kernel_load(struct kernel *kernel, struct kernel_needs needs, struct error *error);
 void kernel_unload(struct kernel *kernel);
 /* Attaches the program for sites. Classic uprobes take one offset at a time. Returns an fd, or less
  * than 0.

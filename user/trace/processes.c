@@ -175,7 +175,7 @@ void process_refresh(struct session *session, struct process *process)
     /* Another library may come to lie where an unloaded one was. */
     for (ptrdiff_t i = hmlen(process->targets) - 1; i >= 0; i--) {
         u64 address = process->targets[i].key;
-        const struct mapping *mapping = mapping_at(process->mappings, address & ~TARGET_AS_HANDLER);
+        const struct mapping *mapping = mapping_at(process->mappings, TARGET_ADDRESS(address));
 
         if (!mapping || !mapping->executable) {
             forget_target(session, process, address);

@@ -4,6 +4,7 @@
 #include "user/base/containers.h"
 #include "user/base/text.h"
 #include "user/binary/relocations.h"
+#include "user/plan/exact.h"
 #include "user/trace/plugging.h"
 #include "user/trace/processes.h"
 #include "user/trace/roots.h"
@@ -48,18 +49,23 @@ static const char *name_of_unfiled_code(const struct process *process, u64 addre
     return mapping->name[0] == '[' ? mapping->name : GENERATED_CODE;
 }
 
+static struct location locate_new_code(struct session *session, struct process *process,
+                                       u64 address)
+{
+    if (!process_locate(process, address).module)
+        process_refresh(session, process);
+    return process_locate(process, address);
+}
+
 u32 resolve_target(struct session *session, struct process *process, u32 point, u64 address)
 {
     u32 value = hmget(process->targets, address);
-    struct location target = process_locate(process, address);
+    struct location target;
     const char *name = NULL;
 
     if (value)
         return value;
-    if (!target.module) {
-        process_refresh(session, process);
-        target = process_locate(process, address);
-    }
+    target = locate_new_code(session, process, address);
     if (!target.module)
         name = name_of_unfiled_code(process, address);
     else if (target.module->is_runtime &&
@@ -68,6 +74,25 @@ u32 resolve_target(struct session *session, struct process *process, u32 point, 
     value = plan_target(session->plan, point, target, name);
     hmput(process->targets, address, value);
     return value;
+}
+
+static void plan_run(struct session *session, struct process *process,
+                     const struct request *request)
+{
+    struct plan *plan = session->plan;
+    u64 key = request->subject | TARGET_AS_RUN;
+    struct location start;
+    u32 run;
+
+    if (request->point) {
+        run = plan_run_from_site(plan, request->point / 2, request->point % 2);
+        hmput(session->new_site_runs, request->point, run);
+        return;
+    }
+    start = locate_new_code(session, process, request->subject);
+    run = start.module ? plan_run_at(start)
+                       : plan_unseen_run(plan, name_of_unfiled_code(process, request->subject));
+    hmput(process->targets, key, run);
 }
 
 static void on_libraries_changed(struct session *session, struct process *process)
@@ -138,6 +163,12 @@ static void plan_for(struct session *session, const struct request *request)
 
         function = plan_add_handler(session->plan, process_locate(process, request->subject));
         hmput(process->targets, key, function);
+    } else if (request->kind == REQUEST_RUN) {
+        plan_run(session, process, request);
+    } else if (request->kind == REQUEST_SPLIT) {
+        plan_split_run(session->plan, request->point, request->subject);
+    } else if (request->kind == REQUEST_RESUME) {
+        plan_resume_at(process_locate(process, request->subject));
     } else if (request->kind == REQUEST_PROBE) {
         plan_probe_point(session->plan, request->point);
     } else {
@@ -153,10 +184,15 @@ static void answer(struct session *session, const struct request *request)
 {
     u32 answered = REQUEST_ANSWERED;
 
-    if (request->kind == REQUEST_TARGET || request->kind == REQUEST_HANDLER) {
+    if (request->kind == REQUEST_RUN && request->point) {
+        session->kernel.tables.site_runs[request->point] =
+            hmget(session->new_site_runs, request->point);
+    } else if (request->kind == REQUEST_TARGET || request->kind == REQUEST_HANDLER ||
+               request->kind == REQUEST_RUN) {
         struct process *process = session->processes[request->process];
         struct process_key key = {request->subject |
-                                      (request->kind == REQUEST_HANDLER ? TARGET_AS_HANDLER : 0),
+                                      (request->kind == REQUEST_HANDLER ? TARGET_AS_HANDLER : 0) |
+                                      (request->kind == REQUEST_RUN ? TARGET_AS_RUN : 0),
                                   request->process};
         u32 value = hmget(process->targets, key.subject);
 
@@ -189,6 +225,7 @@ void answer_requests(struct session *session)
             answer(session, request);
     }
     arrclear(session->requests);
+    hmfree(session->new_site_runs);
     session->last_request_at = now_ns();
     if (session->options->command && session->started_at)
         session->answering_ns += session->last_request_at - began;

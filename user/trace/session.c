@@ -5,9 +5,11 @@
 #include "user/base/memory.h"
 #include "user/base/text.h"
 #include "user/trace/accesses.h"
+#include "user/trace/bursts.h"
 #include "user/trace/calibration.h"
 #include "user/trace/collect.h"
 #include "user/trace/events.h"
+#include "user/trace/exact.h"
 #include "user/trace/governing.h"
 #include "user/trace/meter.h"
 #include "user/trace/plugging.h"
@@ -149,21 +151,29 @@ static bool load(struct session *session, bool use_classic_uprobes)
     const struct trace_options *options = session->options;
     struct kernel *kernel = &session->kernel;
     struct epoll_event readable = {.events = EPOLLIN, .data.u64 = NOT_A_PROCESS};
+    bool is_exact = session_is_exact(session);
 
-    if (!kernel_load(kernel, session->observer->events.write, use_classic_uprobes, session->error))
+    if (!kernel_load(
+            kernel,
+            (struct kernel_needs){session->observer->events.write, is_exact, use_classic_uprobes},
+            session->error))
         return false;
     *(struct settings *)kernel->settings = (struct settings){
         .max_roots = options->max_roots ?: ~0UL,
         .max_depth = options->max_depth,
         .lock_epoch = session->epoch,
-        .hold = options->command,
+        .hold = options->command || is_exact,
+        .is_exact = is_exact,
         .events = session->observer->events.write,
-        .reads = options->reads,
+        .reads = options->reads && !is_exact,
     };
     session->plan = plan_create(
         (struct plan_settings){
             .max_depth = options->max_depth,
-            .is_governed = options->budget || !kernel->has_multi_links,
+            .is_governed = !is_exact && (options->budget || !kernel->has_multi_links),
+            .is_exact = is_exact,
+            .with_writes = options->footprint,
+            .sites_ahead_if_exact = kernel->has_multi_links ? MAX_SITES / 2 : 0,
             .target_waits = options->command && !options->budget && kernel->has_multi_links,
             .leaves = options->leaves,
             .followed_libraries = options->followed_libraries,
@@ -229,7 +239,7 @@ static bool attach(struct session *session)
     session->governing.is_starting = true;
     if (session->failed || !commit_plan(session))
         return false;
-    each (process, session->live)
+    each (process, session_is_exact(session) ? NULL : session->live)
         sample_process(session, (*process)->pid);
     /* Long enough to see how busy it is. */
     if (session->options->budget)
@@ -248,7 +258,8 @@ static bool start_command(struct session *session)
 
     session->profile->pid = pid;
     session->kernel.settings->epoch = session->epoch;
-    return process_follow(session, pid) && sample_process(session, pid) &&
+    return process_follow(session, pid) &&
+           (session_is_exact(session) || sample_process(session, pid)) &&
            launch_release(&session->launch, session->options->command[0], session->error);
 }
 
@@ -260,7 +271,9 @@ static bool describe_target(struct session *session)
     pid_t pid;
 
     profile->launched = command;
-    profile->read_source = session->options->reads ? READS_TIMER : READS_OFF;
+    profile->read_source = session_is_exact(session) ? READS_EXACT
+                           : session->options->reads ? READS_TIMER
+                                                     : READS_OFF;
     profile->has_footprints = session->options->footprint;
     if (command) {
         name = xstrdup(text_base_name(command[0]));
@@ -293,8 +306,11 @@ static void take_full_turn(struct session *session)
             : session->options->budget && session->options->max_roots && session->meter.busy > 0.5;
 
     take_turn(session, is_in_a_hurry ? TURN_NS / 10 : TURN_NS);
-    govern(session);
-    if (!session->plan->settings.is_governed &&
+    if (session->options->burst_budget)
+        pace_bursts(session);
+    else
+        govern(session);
+    if (!session->plan->settings.is_governed && !session_is_exact(session) &&
         plan_tune(session->plan, settings->cheap_hit_ns + BPF_HIT_NS, settings->stepped_hit_ns))
         commit_plan(session);
 }
@@ -364,7 +380,7 @@ static bool start(struct session *session)
         rest_from_work(session);
         if (!attach(session))
             return false;
-        if (!session->observer->events.write)
+        if (!session->observer->events.write && !session_is_exact(session))
             warm_up(session);
     }
     if (session->failed)
@@ -381,7 +397,8 @@ static u64 root_calls(const struct session *session)
 
     if (governing->root_was_hot)
         return governing->roots_begun_before_sampling + (u64)governing->governor.roots;
-    return session->kernel.counters->roots_ended;
+    return session->kernel.counters->roots_ended + session->kernel.counters->abandoned_roots +
+           session->bursts.cut_calls;
 }
 
 static void run_until_stopped(struct session *session)
@@ -422,9 +439,9 @@ bool session_run(struct session *session, struct profile *profile, struct error 
     }
     run_until_stopped(session);
     governing_stop(session);
-    if (session->options->command && !session->kernel.settings->hold)
+    if ((session->options->command || session_is_exact(session)) && !session->kernel.settings->hold)
         profile_note(profile,
-                     "the command waited 5 s for fnbpf and then stopped waiting, so the first "
+                     "the target waited 5 s for fnbpf and then stopped waiting, so the first "
                      "calls in code or processes that were new after that may be missing");
     session->kernel.settings->hold = false;
     session->kernel.settings->epoch = 0;
@@ -438,6 +455,8 @@ bool session_run(struct session *session, struct profile *profile, struct error 
     if (session->failed)
         return false;
     note_inlined_roots(session);
+    exact_count_blocks(session);
+    note_bursts(session);
     collect_profile(session);
     return true;
 }

@@ -111,6 +111,12 @@ struct governing {
     double rate_sum, rate_square_sum, rate_windows;
 };
 
+struct bursts {
+    double debt_ns;
+    u64 held_ns, cut_calls;
+    bool is_resting, has_rested;
+};
+
 struct session {
     const struct trace_options *options;
     const struct trace_observer *observer;
@@ -136,9 +142,11 @@ struct session {
     struct function **roots;
     bool *root_was_found; /* for each pattern */
     struct request *requests;
+    struct id_by_address *new_site_runs; /* until the sites that they end at are in */
 
     struct meter meter;
     struct governing governing;
+    struct bursts bursts;
     struct sampled_tree *sampled;
     struct known_step *unwind_steps;
     bool a_root_jumps;
@@ -158,3 +166,8 @@ struct session {
 
 /* Keeps the first error. Returns false. */
 bool session_fail(struct session *session, const struct error *error);
+
+static inline bool session_is_exact(const struct session *session)
+{
+    return session->options->reads == WANT_EXACT_READS;
+}

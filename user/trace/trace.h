@@ -26,6 +26,7 @@ struct trace_options {
     u32 max_depth;
     double budget; /* the share of any thread's time that tracing may take; 0: no limit */
     enum wanted_reads reads;
+    double burst_budget; /* in its place for exact reads */
     bool footprint, by_thread;
 };
 

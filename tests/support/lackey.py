@@ -1,0 +1,38 @@
+"""What Valgrind's lackey sees a program access."""
+
+import os
+
+from .tracing import run, started
+
+# Valgrind's CPU is another than the real one. With this, libc takes the same code on both.
+SAME_LIBC_CODE = os.environ | {"GLIBC_TUNABLES": ":".join([
+    "glibc.cpu.hwcaps=-AVX512F,-AVX512VL,-AVX512BW,-RTM,-ERMS,-FSRM,-Prefer_No_VZEROUPPER,"
+    "-AVX_Fast_Unaligned_Load,-Fast_Unaligned_Copy,-SSSE3,-Fast_Unaligned_Load",
+    "glibc.cpu.x86_non_temporal_threshold=0x1000000"])}
+
+
+def command_line(*command):
+    return ["valgrind", "--tool=lackey", "--trace-mem=yes", "--log-fd=2", *command]
+
+
+def symbol_address(executable, name):
+    return next(int(line.split()[0], 16) for line in run("nm", "--extern-only", executable).stdout.splitlines()
+                if line.endswith(f" {name}"))
+
+
+def accesses(command, root):
+    """(kind, instruction, address, size) in order, for the extent of `root`, on one thread."""
+    entry, return_address, instruction, following = symbol_address(command[0], root), None, 0, 0
+    with started(*command_line(*command), env=SAME_LIBC_CODE) as lackey:
+        for line in lackey.stderr:
+            if line[0] not in "I ":
+                continue
+            address, size = line[3:].split(",")
+            address, size = int(address, 16), int(size)
+            if line[0] == "I":
+                if address in (entry, return_address):
+                    return_address = (return_address or following) if address == entry else None
+                instruction, following = address, address + size
+            elif return_address:
+                for kind in {"L": ["read"], "S": ["write"], "M": ["read", "write"]}[line[1]]:
+                    yield kind, instruction, address, size

@@ -1,0 +1,116 @@
+#include "user/cli/spool.h"
+
+#include "user/base/containers.h"
+#include "user/base/memory.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/statvfs.h>
+
+#define PIECE_BYTES (1 << 16)
+
+struct spool {
+    int file, destination;
+    off_t written, sent, limit;
+    int failure; /* an errno */
+    bool is_closing;
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    pthread_t sender;
+};
+
+static void *send_pieces(void *context)
+{
+    struct spool *spool = context;
+    char piece[PIECE_BYTES];
+    sigset_t all;
+
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, NULL);
+    pthread_mutex_lock(&spool->mutex);
+    while (!spool->failure && (spool->sent < spool->written || !spool->is_closing)) {
+        ssize_t size = MIN(spool->written - spool->sent, PIECE_BYTES);
+
+        if (!size) {
+            pthread_cond_wait(&spool->changed, &spool->mutex);
+            continue;
+        }
+        pthread_mutex_unlock(&spool->mutex);
+        size = pread(spool->file, piece, size, spool->sent);
+        size = size > 0 ? write(spool->destination, piece, size) : -1;
+        pthread_mutex_lock(&spool->mutex);
+        if (size < 0)
+            spool->failure = errno ?: EIO;
+        else
+            spool->sent += size;
+        pthread_cond_broadcast(&spool->changed);
+    }
+    pthread_mutex_unlock(&spool->mutex);
+    return NULL;
+}
+
+/* With no room left it waits for the reader, as if there were no spool. */
+static ssize_t take(void *context, const char *bytes, size_t size)
+{
+    struct spool *spool = context;
+    size_t done = 0;
+
+    pthread_mutex_lock(&spool->mutex);
+    while (done < size && !spool->failure) {
+        ssize_t added;
+
+        if (spool->sent == spool->written)
+            spool->sent = spool->written = 0;
+        added = spool->written <= spool->limit
+                    ? pwrite(spool->file, bytes + done, size - done, spool->written)
+                    : 0;
+        if (added > 0) {
+            done += added;
+            spool->written += added;
+            pthread_cond_broadcast(&spool->changed);
+        } else if (spool->written) {
+            pthread_cond_wait(&spool->changed, &spool->mutex);
+        } else {
+            spool->failure = errno;
+        }
+    }
+    pthread_mutex_unlock(&spool->mutex);
+    return (ssize_t)done;
+}
+
+static int finish(void *context)
+{
+    AUTO_FREE struct spool *spool = context;
+
+    pthread_mutex_lock(&spool->mutex);
+    spool->is_closing = true;
+    pthread_cond_broadcast(&spool->changed);
+    pthread_mutex_unlock(&spool->mutex);
+    pthread_join(spool->sender, NULL);
+    close(spool->file);
+    errno = spool->failure;
+    return errno ? EOF : 0;
+}
+
+FILE *spool_open(FILE *destination, struct error *error)
+{
+    const char *folder = getenv("TMPDIR") ?: "/var/tmp"; /* /tmp may be memory */
+    int file = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    struct statvfs disk;
+    struct spool *spool;
+
+    if (file < 0 || fstatvfs(file, &disk)) {
+        fail_errno(error, "cannot keep events for a slow reader in %s; set TMPDIR", folder);
+        return NULL;
+    }
+    spool = NEW(struct spool);
+    *spool = (struct spool){.file = file,
+                            .destination = fileno(destination),
+                            .limit = (off_t)(disk.f_bavail * disk.f_frsize / 2),
+                            .mutex = PTHREAD_MUTEX_INITIALIZER,
+                            .changed = PTHREAD_COND_INITIALIZER};
+    pthread_create(&spool->sender, NULL, send_pieces, spool);
+    return fopencookie(spool, "w", (cookie_io_functions_t){.write = take, .close = finish});
+}
