@@ -207,10 +207,8 @@ static __always_inline bool place_exact_hit(struct thread *thread, const struct 
         sight_frame(thread, site);
         return announce_entry(thread, site->enters, thread->depth, now);
     }
-    if (!thread->depth)
-        return site->flags & SITE_SWITCHES;
     charge_time(thread, now, false);
-    return leave_finished_calls(thread);
+    return thread->depth ? leave_finished_calls(thread) : site->flags & SITE_SWITCHES;
 }
 
 static __always_inline void handle_exact_hit(struct thread *thread, const struct site *site,

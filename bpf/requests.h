@@ -48,13 +48,19 @@ static long poll_once(u32 index, struct wait *wait)
 
 static __always_inline bool hold_until(const struct request *request)
 {
-    u64 began = bpf_ktime_get_ns();
+    struct task_struct *task = bpf_get_current_task_btf();
+    u64 began = bpf_ktime_get_ns(), sleeps = task->nvcsw;
+    struct thread *thread;
     struct wait wait = {.request = request, .deadline = began + HOLD_LIMIT_NS};
 
     if (!settings.hold)
         return false;
     bpf_loop(MAX_LOOP, poll_once, &wait, 0);
     __sync_fetch_and_add(&counters.held_ns, bpf_ktime_get_ns() - began);
+    /* Sleeping here is not waiting for a mutex. */
+    thread = thread_of(task);
+    if (thread)
+        thread->lock.context_switches += task->nvcsw - sleeps;
     /* User space is stuck or dead. Never make the target wait for it again. */
     if (!wait.over)
         settings.hold = false;

@@ -124,12 +124,21 @@ struct function *function_at(struct location location, const char *name,
 {
     struct module *module = location.module;
     u32 id = hmget(module->function_at, location.address);
+    struct function *function;
 
     if (!id) {
         id = create_at(location, module->is_runtime ? name : NULL, caller)->id;
         hmput(module->function_at, location.address, id);
     }
-    return module->program->plan->functions[id];
+    function = module->program->plan->functions[id];
+    /* It may have been found by its address before anyone called it by name. */
+    if (name && module->is_runtime && !function->has_callers_name &&
+        !(function->flags & FUNCTION_ROOT)) {
+        free(function->name);
+        function->name = name_for_display(name);
+        function->has_callers_name = true;
+    }
+    return function;
 }
 
 struct function *function_outside_files(struct plan *plan, const char *name)

@@ -120,7 +120,8 @@ bool changes_stacks(struct function *function, s32 index)
 
 static enum point_kind stack_change_kind(const struct function *function)
 {
-    return function->needs & NEED_ESCAPES && !text_in_list(function->name, runtime_switches)
+    return (function->needs & NEED_ESCAPES || function_is_runtime(function)) &&
+                   !text_in_list(function->name, runtime_switches)
                ? POINT_ESCAPE
                : POINT_SWITCH;
 }
@@ -183,7 +184,8 @@ u32 point_for_run(struct function *function, s32 index)
         return node->point;
     }
     if ((is_tail && !(node->flags & NODE_LEAVES)) ||
-        binary_in_plt(function->module->binary, node->instruction.address))
+        binary_in_plt(function->module->binary, node->instruction.address) ||
+        thunk_at(function->module->binary, function->address).kind)
         return 0;
     callee = callee_of(function, node).function;
     /* After a change of stacks, a jump leads into the middle of a call that is under way. */

@@ -36,7 +36,7 @@ struct function {
     bool is_speculative; /* planned ahead of need */
     bool is_rival;       /* see rivals.h */
     bool is_jumped_to;   /* so not every pass through its entry is a call from its return address */
-    bool is_queued, is_changed, has_entry_site, has_branch_sites;
+    bool is_queued, is_changed, has_entry_site, has_branch_sites, has_callers_name;
     u8 cheap_exit, slow_exit; /* remembered answers */
 };
 
