@@ -1,8 +1,11 @@
-/* Timer samples, and time off the CPU. Neither looks at a thread that is in the middle of a probe.
+/*
+ * Samples, and time off the CPU. Neither looks at a thread that is in the middle of a probe.
+ * `load` is NULL for a timer's sample. The PMU's come in an NMI, so they change no frame.
  */
 #pragma once
 
 #include "hit.h"
+#include "loads.h"
 
 #define BLOCK_REPORT_INTERVAL_NS 2000000
 
@@ -25,7 +28,7 @@ static long skip_returned_frame(u32 index, struct sample_search *search)
 }
 
 /* Returns the context that the sample fell in, or 0. */
-static __always_inline u32 place_sample(struct thread *thread, u64 sp)
+static __always_inline u32 place_sample(struct thread *thread, u64 sp, bool divides_time)
 {
     struct sample_search search = {.thread = thread, .sp = sp, .depth = thread->depth};
     struct frame *frame;
@@ -37,6 +40,8 @@ static __always_inline u32 place_sample(struct thread *thread, u64 sp)
                         (void *)thread->frames[0].slot);
     if (!frame || word != thread->frames[0].return_address)
         return 0;
+    if (!divides_time)
+        return frame->context;
     if (search.passed_slow_frame) {
         thread->rival_samples++;
         thread->rival = frame->context;
@@ -46,17 +51,25 @@ static __always_inline u32 place_sample(struct thread *thread, u64 sp)
     return frame->context;
 }
 
-static __always_inline void sample_with_shadow_stack(struct thread *thread, u64 sp)
+static __always_inline void submit_sample(struct sample_event *sample,
+                                          const struct sampled_load *load)
 {
-    u32 context = place_sample(thread, sp);
+    sample->load = load ? *load : (struct sampled_load){0};
+    bpf_ringbuf_submit(sample, BPF_RB_NO_WAKEUP);
+}
+
+static __always_inline void sample_with_shadow_stack(struct thread *thread, u64 sp,
+                                                     const struct sampled_load *load)
+{
+    u32 context = place_sample(thread, sp, !load);
     bool in_last_stretch = sp <= thread->site_root_slot && sp >= thread->site_sp;
     struct sample_event *sample;
 
-    if (!settings.reads || (!context && !in_last_stretch))
+    if ((!load && !settings.reads) || (!context && !in_last_stretch))
         return;
     sample = begin_sample(thread, EVENT_SAMPLE, context);
     if (sample)
-        bpf_ringbuf_submit(sample, BPF_RB_NO_WAKEUP);
+        submit_sample(sample, load);
 }
 
 static __always_inline bool has_current_shadow_stack(const struct thread *thread)
@@ -64,19 +77,39 @@ static __always_inline bool has_current_shadow_stack(const struct thread *thread
     return thread->depth && thread->root_generation == settings.root_generation;
 }
 
-static __always_inline void sample_with_stack_copy(struct thread *thread, bool in_kernel)
+static __always_inline void sample_with_stack_copy(struct thread *thread, bool in_kernel,
+                                                   const struct sampled_load *load)
 {
     struct sample_event *sample;
 
     if (settings.traps_distort_samples || (settings.roots_are_steady && !thread->depth))
         return;
-    if (thread->depth && !has_current_shadow_stack(thread))
+    if (thread->depth && !has_current_shadow_stack(thread)) {
+        if (load)
+            return;
         discard_frames(thread);
+    }
     sample = begin_event_with_stack(thread, EVENT_SAMPLE);
     if (!sample)
         return;
     sample->in_kernel = in_kernel;
-    bpf_ringbuf_submit(sample, BPF_RB_NO_WAKEUP);
+    submit_sample(sample, load);
+}
+
+static __always_inline void sample_load(struct thread *thread, u64 sp, struct sampled_load *load)
+{
+    struct frame *top;
+
+    /* The interrupt can be late enough to find the thread in the next probe. */
+    if (!thread || thread->in_probe)
+        return;
+    if (settings.sampled) {
+        sample_with_stack_copy(thread, false, load);
+        return;
+    }
+    top = top_frame(thread);
+    load->top_context = top ? top->context : 0;
+    sample_with_shadow_stack(thread, sp, load);
 }
 
 static __always_inline void leave_cpu(struct thread *thread, bool blocks, bool for_tracer)

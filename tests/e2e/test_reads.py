@@ -8,7 +8,7 @@ RECORD, FIELD, TABLE = 64, 8, 64 * 1024
 
 @pytest.mark.parametrize("build", ["gcc -O2", "clang -O2", "gcc -O2 -static"])
 def test_every_sampled_address_is_a_field_that_is_read(build):
-    events, output = trace_events("-f scan", program("reads.c", build))
+    events, output = trace_events("-f scan --reads=timer", program("reads.c", build))
     tables = [int(address, 16) for address in output.split()]
     reads = [event for event in events if event["event"] == "read" and event["function"] == "chase"
              and event["size"] != 8]
@@ -20,7 +20,7 @@ def test_every_sampled_address_is_a_field_that_is_read(build):
 
 
 def test_reads_are_summed_by_object_and_context():
-    report = trace("-f scan", program("reads.c"))
+    report = trace("-f scan --reads=timer", program("reads.c"))
     reads = report["reads"]
     assert reads["source"] == "timer"
     assert {(item["kind"], item["name"]) for item in reads["objects"]} == {

@@ -1,4 +1,5 @@
 /* What this kernel, CPU and user can do, and how to mend the rest. */
+#include "user/base/memory.h"
 #include "user/base/text.h"
 #include "user/cli/commands.h"
 
@@ -58,6 +59,17 @@ static void check_capabilities(void)
     }
 }
 
+static void check_reads(const struct trace_abilities *abilities)
+{
+    bool has_pmu = abilities->read_source != READS_TIMER;
+    AUTO_FREE char *detail =
+        xasprintf("from %s samples, with%s cache levels and latencies%s%s",
+                  read_source_name(abilities->read_source), has_pmu ? "" : "out",
+                  has_pmu ? "" : ": ", has_pmu ? "" : abilities->why_no_pmu.message);
+
+    print_check(has_pmu ? FINE : LIMITED, "memory reads", detail);
+}
+
 int command_doctor(const struct options *options, struct error *error)
 {
     struct trace_abilities abilities = {0};
@@ -83,6 +95,9 @@ int command_doctor(const struct options *options, struct error *error)
                 abilities.probes ? detail : abilities.why_not.message);
     if (abilities.probes)
         print_check(abilities.samples ? FINE : BROKEN, "timer samples",
-                    abilities.samples ? "give the memory reads" : abilities.why_not.message);
+                    abilities.samples ? "divide the time between calls"
+                                      : abilities.why_not.message);
+    if (abilities.samples)
+        check_reads(&abilities);
     return abilities.samples ? EXIT_SUCCESS : EXIT_FAILURE;
 }
