@@ -104,7 +104,7 @@ int on_exact_site(struct pt_regs *regs)
 }
 
 /* A sampled trace has no root call to make a thread's state. */
-static __always_inline struct thread *thread_for_sample(struct task_struct *task)
+static __always_inline struct thread *thread_for_sample(struct task_struct *task, bool may_create)
 {
     struct thread *thread = thread_of(task);
     u32 pid, *process;
@@ -113,7 +113,7 @@ static __always_inline struct thread *thread_for_sample(struct task_struct *task
         return thread;
     pid = thread ? thread->pid : visible_id(task->group_leader);
     process = bpf_map_lookup_elem(&followed_pids, &pid);
-    thread = process && *process ? thread ?: create_thread(task) : NULL;
+    thread = process && *process && (thread || may_create) ? thread ?: create_thread(task) : NULL;
     if (thread)
         thread->process = *process;
     return thread;
@@ -131,15 +131,30 @@ int on_timer(struct bpf_perf_event_data *data)
     /* Any other way into the kernel may be one of our traps. */
     if (settings.epoch &&
         (!in_kernel || (settings.sampled && user->orig_ax != NOT_IN_A_SYSTEM_CALL))) {
-        thread = thread_for_sample(task);
+        thread = thread_for_sample(task, true);
         if (settings.sampled && !settings.traps_distort_samples)
             COUNT(counters.samples_taken);
         if (thread && settings.sampled)
-            sample_with_stack_copy(thread, in_kernel);
+            sample_with_stack_copy(thread, in_kernel, NULL);
         else if (thread)
-            sample_with_shadow_stack(thread, user->sp);
+            sample_with_shadow_stack(thread, user->sp, NULL);
     }
     add_cost(settings.sample_ns + bpf_ktime_get_ns() - began);
+    return 0;
+}
+
+/* An NMI must not allocate, so a thread's state is left for the timer to make. */
+SEC("perf_event")
+int on_load(struct bpf_perf_event_data *data)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct pt_regs *user = (struct pt_regs *)bpf_task_pt_regs(task);
+    u64 began = bpf_ktime_get_ns();
+    struct sampled_load load = {0};
+
+    if (describe_load(data, &load) && settings.epoch)
+        sample_load(thread_for_sample(task, false), user->sp, &load);
+    add_pmu_cost(pmu.sample_ns + bpf_ktime_get_ns() - began);
     return 0;
 }
 
@@ -152,6 +167,9 @@ int BPF_PROG(on_switch, bool preempted, struct task_struct *previous, struct tas
     bool for_tracer =
         blocks ? previous_state & TASK_TRACED && settings.hold : next->tgid == tracer_pid;
 
+    /* A thread that waits in a probe yields all the time, and that wait is counted already. */
+    if (thread && !thread->in_probe)
+        add_pmu_cost(pmu.switch_ns);
     if (thread && ((thread->depth && !thread->in_probe) || (for_tracer && !settings.hold)))
         leave_cpu(thread, blocks, for_tracer);
     thread = thread_of(next);

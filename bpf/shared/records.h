@@ -1,6 +1,7 @@
 /* What BPF hands to user space: the context tree, locks, events and requests. */
 #pragma once
 
+#include "loads.h"
 #include "recipe.h"
 #include "run_tables.h"
 #include "types.h"
@@ -104,6 +105,7 @@ struct sample_event {
     bool makes_call; /* a hit may also, or only, be a function's entry */
     u64 root_slot;
     u64 ip, target;
+    struct sampled_load load; /* of an EVENT_SAMPLE */
     u64 registers[R_TLS + 1];
 };
 

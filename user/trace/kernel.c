@@ -103,6 +103,8 @@ bool kernel_load(struct kernel *kernel, struct kernel_needs needs, struct error 
         return explain_load_failure(error);
     kernel->settings = &skeleton->bss->settings;
     kernel->counters = &skeleton->bss->counters;
+    kernel->pmu = &skeleton->bss->pmu;
+    kernel->load_program = bpf_program__fd(skeleton->progs.on_load);
     kernel->site_program = bpf_program__fd(on_site);
     kernel->timer_program = bpf_program__fd(skeleton->progs.on_timer);
     kernel->targets = bpf_map__fd(skeleton->maps.targets);

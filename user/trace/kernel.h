@@ -13,7 +13,8 @@ struct kernel {
     /* These are live: BPF reads and writes them as we do. */
     volatile struct settings *settings;
     volatile struct counters *counters;
-    int site_program, timer_program;
+    volatile struct pmu_state *pmu;
+    int site_program, timer_program, load_program;
     int targets, biases, latencies, mutexes, asked, followed_pids, requests, events, costs;
     bool has_multi_links;
     u32 max_sites;

@@ -386,7 +386,7 @@ static void count_sample(struct descent *descent, const struct sample_event *sam
     struct sampled_node *node = &descent->tree->nodes[descent->node];
     struct trace_event unused = {0};
 
-    node->samples++;
+    node->samples += !sample->load.ip;
     if (!descent->session->options->reads || sample->in_kernel)
         return;
     describe_call(descent->session, node->point, node->function, !node->parent, &node->details);
@@ -405,6 +405,7 @@ void sampled_take_stack(struct session *session, const struct sample_event *samp
 
     if (process->program)
         unwind_stack(session, process, sample, &stack->copy, &frames);
+    rewind_to_load(session, sample, frames);
     entered_from = sample->event.kind == EVENT_HIT ? call_of_rival(session, sample, frames) : 0;
     in_extent = follow_stack(&descent, sample, frames);
     if (in_extent && entered_from)

@@ -13,6 +13,7 @@
 #include "user/trace/governing.h"
 #include "user/trace/meter.h"
 #include "user/trace/plugging.h"
+#include "user/trace/pmu.h"
 #include "user/trace/priority.h"
 #include "user/trace/processes.h"
 #include "user/trace/requests.h"
@@ -310,6 +311,7 @@ static void take_full_turn(struct session *session)
         pace_bursts(session);
     else
         govern(session);
+    pmu_keep_to_budget(session);
     if (!session->plan->settings.is_governed && !session_is_exact(session) &&
         plan_tune(session->plan, settings->cheap_hit_ns + BPF_HIT_NS, settings->stepped_hit_ns))
         commit_plan(session);
@@ -370,6 +372,8 @@ static bool start(struct session *session)
     if (!load(session,
               !session->options->command && process_live_thread((pid_t)session->profile->pid) !=
                                                 (pid_t)session->profile->pid))
+        return false;
+    if (!choose_sampled_reads(session))
         return false;
     if (session->options->command) {
         if (!start_command(session))
@@ -493,6 +497,7 @@ void trace_examine(struct trace_abilities *abilities)
         abilities->hit_ns = session->kernel.settings->cheap_hit_ns;
         abilities->stepped_hit_ns = session->kernel.settings->stepped_hit_ns;
         abilities->samples = sample_process(session, getpid());
+        abilities->read_source = pmu_try(session, &abilities->why_no_pmu);
     }
     session_destroy(session);
 }

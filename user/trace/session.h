@@ -132,6 +132,7 @@ struct session {
     struct ring_buffer *request_ring, *event_ring;
     int signals, poller;
     int *samplers;
+    struct pmu_sampler *pmu; /* NULL unless it gives the reads */
     int *calibration_links;
     bool *is_plugged; /* by site */
     u32 link_generation;

@@ -48,6 +48,8 @@ struct trace_abilities {
     bool loads, has_multi_links, probes, samples;
     u32 hit_ns, stepped_hit_ns;
     struct error why_not; /* for the first of these that is false, multi links aside */
+    enum read_source read_source;
+    struct error why_no_pmu;
 };
 
 void trace_examine(struct trace_abilities *abilities);
