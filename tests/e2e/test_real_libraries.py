@@ -2,10 +2,10 @@ import time
 
 import pytest
 
-from support import callgrind
+from support import callgrind, lackey
 from support.programs import workload
 from support.tracing import (assert_balanced, attached, code_of, function_counts, report_of, run,
-                             started, trace, trace_events)
+                             trace, trace_events)
 
 ZSTD_ROOT = "ZSTD_compressBlock_doubleFast"
 
@@ -35,28 +35,15 @@ def test_zstd_on_four_threads():
     assert_balanced(trace_events(f"-f {ZSTD_ROOT}", zstd, rounds, size, threads)[0])
 
 
-def lackey_reads(*command):
-    """Every (instruction, address, size) that Valgrind's lackey sees read."""
-    reads = set()
-    with started("valgrind", "--tool=lackey", "--trace-mem=yes", "--log-fd=2", *command) as lackey:
-        for line in lackey.stderr:
-            if line[0] == "I":
-                instruction = line
-            elif line[:2] in (" L", " M"):
-                reads.add((instruction, line[3:]))
-    return {(int(instruction[3:].split(",")[0], 16), int(read.split(",")[0], 16),
-             int(read.split(",")[1])) for instruction, read in reads}
-
-
 @pytest.mark.timed
 def test_sampled_addresses_are_among_lackeys():
     zstd, size, threads = workload("zstd"), 20000, 2
-    events, _ = trace_events(f"-f {ZSTD_ROOT}", zstd, 15000, size, threads)
+    events, _ = trace_events(f"-f {ZSTD_ROOT} --reads=timer", zstd, 15000, size, threads, env=lackey.SAME_LIBC_CODE)
     # Only the stack lies elsewhere under Valgrind.
     sampled = {(int(event["ip"], 16), int(event["address"], 16), event["size"]) for event in events
                if event["event"] == "read" and event["object"] != "[stack]"}
     assert len(sampled) > 30
-    assert sampled - lackey_reads(zstd, 1, size, threads) == set()
+    assert sampled <= {access[1:] for access in lackey.accesses([zstd, 1, size, threads]) if access[0] == "read"}
 
 
 def test_redis_answers_and_is_left_unchanged(redis):

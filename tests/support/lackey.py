@@ -20,9 +20,9 @@ def symbol_address(executable, name):
                 if line.endswith(f" {name}"))
 
 
-def accesses(command, root):
-    """(kind, instruction, address, size) in order, for the extent of `root`, on one thread."""
-    entry, return_address, instruction, following = symbol_address(command[0], root), None, 0, 0
+def accesses(command, root=None):
+    """(kind, instruction, address, size) in order, of all or of the extent of `root` on one thread."""
+    entry, return_address, instruction, following = root and symbol_address(command[0], root), None, 0, 0
     with started(*command_line(*command), env=SAME_LIBC_CODE) as lackey:
         for line in lackey.stderr:
             if line[0] not in "I ":
@@ -33,6 +33,6 @@ def accesses(command, root):
                 if address in (entry, return_address):
                     return_address = (return_address or following) if address == entry else None
                 instruction, following = address, address + size
-            elif return_address:
+            elif return_address or not root:
                 for kind in {"L": ["read"], "S": ["write"], "M": ["read", "write"]}[line[1]]:
                     yield kind, instruction, address, size

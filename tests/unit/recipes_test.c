@@ -2,9 +2,9 @@
  */
 #include "tests/unit/unit.h"
 
-#include "bpf/shared/evaluator.h"
+#include "bpf/shared/runs.h"
 #include "user/plan/recipes.h"
-#include "user/plan/x86.h"
+#include "user/plan/run_builder.h"
 
 #include <signal.h>
 #include <sys/mman.h>
@@ -23,6 +23,8 @@
 static u8 *code, *code_end, *arena;
 static u8 arena_before[ARENA_BYTES];
 static pid_t child;
+static u64 faulted_at; /* in the last step; 0 if it made no page fault */
+static int faults_foretold;
 
 static bool recipe_read_memory(u64 address, u32 size, u64 *value)
 {
@@ -99,6 +101,27 @@ static bool is_unfit(const u8 *bytes, size_t length)
     return memchr(bytes, 0xf3, length) && bytes[length - 1] == 0x90;
 }
 
+/* Chance alone would hardly find these. */
+static void write_rarer_opcode(u64 *seed, u8 *start, u8 *after_prefixes)
+{
+    static const char *const opcodes[] = {"\x0f\xbc",     "\x0f\xbd", "\x0f\xb8", "\x0f\xa3",
+                                          "\x0f\xab",     "\x0f\xa4", "\x0f\xac", "\x0f\x38\xf0",
+                                          "\x0f\x38\xf1", "\xf7"};
+    static const u8 after_vex[] = {0xf2, 0xf3, 0xf5, 0xf6, 0xf7, 0xf0};
+    u64 choice = next_random(seed);
+    const char *opcode = opcodes[(choice >> 8) % COUNT_OF(opcodes)];
+
+    if (choice & 1) {
+        memcpy(after_prefixes, opcode,
+               strlen(opcode)); // NOLINT(bugprone-not-null-terminated-result)
+        return;
+    }
+    start[0] = 0xc4;
+    start[3] = after_vex[(choice >> 8) % sizeof after_vex];
+    start[1] = (choice >> 16 & 0xe0) | (start[3] == 0xf0 ? 3 : 2);
+    start[2] = (choice >> 24 & 0xfb) | (start[3] == 0xf0 ? 0x7b : 0);
+}
+
 static size_t write_random_instruction(u64 *seed, u8 *at)
 {
     static const u8 prefixes[] = {0x66, 0x67, 0x64, 0xf3, 0xf2, 0xf0};
@@ -116,6 +139,8 @@ static size_t write_random_instruction(u64 *seed, u8 *at)
             *byte++ = 0x40 | (choice >> 20 & 15);
         if ((choice >> 24) % 4 == 0)
             *byte = 0x0f;
+        if ((choice >> 32) % 4 == 0)
+            write_rarer_opcode(seed, at, byte);
     } while (!x86_decode((struct cursor){at, 15, (u64)at, false, false}, &instruction) ||
              instruction.kind != INSTRUCTION_PLAIN || instruction.flags & INSTRUCTION_SLOW ||
              is_unfit(at, instruction.length));
@@ -126,6 +151,7 @@ static bool step_child(struct user_regs_struct *regs, u64 expected_ip)
 {
     static u8 undo[ARENA_BYTES];
     struct user_regs_struct after;
+    siginfo_t signal;
     int status;
 
     memcpy(undo, arena, ARENA_BYTES);
@@ -133,6 +159,9 @@ static bool step_child(struct user_regs_struct *regs, u64 expected_ip)
     assert_int_equal(ptrace(PTRACE_SINGLESTEP, child, 0, 0), 0);
     assert_int_equal(waitpid(child, &status, 0), child);
     assert_int_equal(ptrace(PTRACE_GETREGS, child, 0, &after), 0);
+    assert_int_equal(ptrace(PTRACE_GETSIGINFO, child, 0, &signal), 0);
+    faulted_at =
+        signal.si_signo == SIGSEGV && signal.si_code == SEGV_MAPERR ? (u64)signal.si_addr : 0;
     if (WSTOPSIG(status) != SIGTRAP || after.rip != expected_ip) {
         memcpy(arena, undo, ARENA_BYTES);
         return false;
@@ -195,6 +224,81 @@ static int check_registers(const struct machine *start, const struct recipe_op *
     return predicted;
 }
 
+struct foretold {
+    u64 address, size;
+    bool is_write;
+};
+
+/* The accesses of the code from `first` on, as an exact trace would have them. False if any is in
+ * doubt. */
+static bool foretell(const struct machine *start, const u8 *first, const u8 *end,
+                     struct foretold **accesses)
+{
+    AUTO_ARRFREE struct recipe_op *recipe = NULL;
+    struct machine machine = *start;
+    struct instruction instruction;
+    struct run_builder builder;
+    struct run_event event;
+    bool is_certain = true;
+
+    run_builder_init(&builder, true);
+    for (const u8 *at = code; at < end; at += instruction.length) {
+        struct cursor cursor = {at, end - at, (u64)at, false, false};
+
+        assert_true(x86_decode(cursor, &instruction));
+        run_builder_add(&builder, cursor, &instruction);
+    }
+    run_builder_finish(&builder, false, &recipe);
+    run_begin(&event, &machine.now);
+    each (op, recipe)
+        run_step(&machine, &event, op);
+    each (access, builder.accesses) {
+        if (access->instruction < (u64)first)
+            continue;
+        is_certain &=
+            access->kind.shape == ACCESS_PLAIN && !run_access_is_unknown(access, event.unknown);
+        arrput(*accesses,
+               ((struct foretold){event.values[access->address.index] + access->address.offset,
+                                  access->kind.size, access->kind.is_write}));
+    }
+    run_builder_destroy(&builder);
+    return is_certain;
+}
+
+static bool is_foretold(const struct foretold *accesses, u64 address, bool as_write)
+{
+    each (access, accesses) {
+        if (address - access->address < access->size && (access->is_write || !as_write))
+            return true;
+    }
+    return false;
+}
+
+/* The CPU names the address of a page fault. */
+static void check_fault(const struct machine *start, size_t length)
+{
+    AUTO_ARRFREE struct foretold *accesses = NULL;
+
+    if (!faulted_at || !foretell(start, code_end, code_end + length, &accesses))
+        return;
+    code_end += length;
+    expect(is_foretold(accesses, faulted_at, false), true);
+    code_end -= length;
+    faults_foretold++;
+}
+
+static void check_writes(const struct machine *start)
+{
+    AUTO_ARRFREE struct foretold *accesses = NULL;
+
+    if (!foretell(start, code, code_end, &accesses))
+        return;
+    for (size_t offset = 0; offset < ARENA_BYTES; offset++) {
+        if (arena[offset] != arena_before[offset])
+            expect(is_foretold(accesses, (u64)arena + offset, true), true);
+    }
+}
+
 static int check_one_run(u64 *seed)
 {
     AUTO_ARRFREE struct recipe_op *ops = NULL;
@@ -215,12 +319,15 @@ static int check_one_run(u64 *seed)
     for (int count = 0; count < RUN_LENGTH; count++) {
         size_t length = write_random_instruction(seed, code_end);
 
-        if (!step_child(&regs, (u64)code_end + length))
+        if (!step_child(&regs, (u64)code_end + length)) {
+            check_fault(&start, length);
             continue;
+        }
         assert_true(
             x86_translate((struct cursor){code_end, length, (u64)code_end, false, false}, &ops));
         code_end += length;
     }
+    check_writes(&start);
     return check_registers(&start, ops, &regs);
 }
 
@@ -232,6 +339,7 @@ TEST(a_recipe_is_right_or_says_that_it_does_not_know)
     for (int run = 0; run < RUNS; run++)
         predicted += check_one_run(&seed);
     assert_true(predicted > RUNS);
+    assert_true(faults_foretold > RUNS / 2);
 }
 
 int main(void)

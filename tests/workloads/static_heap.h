@@ -1,4 +1,5 @@
-/* An allocator that gives the same addresses in every run, under Valgrind too. It never reuses. */
+/* An allocator that gives the same addresses in every run, under Valgrind too. It never reuses, and
+ * is for one thread. */
 #pragma once
 
 #include <stdlib.h>
@@ -12,8 +13,9 @@ static size_t static_heap_used;
 void *malloc(size_t size)
 {
     size_t bytes = (size + 2 * GRAIN - 1) / GRAIN * GRAIN;
-    char *block = static_heap + __atomic_fetch_add(&static_heap_used, bytes, __ATOMIC_RELAXED);
+    char *block = static_heap + static_heap_used;
 
+    static_heap_used += bytes;
     if (block + bytes > static_heap + sizeof static_heap)
         abort();
     memcpy(block, &size, sizeof size);
@@ -23,6 +25,12 @@ void *malloc(size_t size)
 void free(void *block)
 {
     (void)block;
+}
+
+/* What libc has taken by now depends on the environment. */
+__attribute__((constructor)) static void start_at_a_known_place(void)
+{
+    static_heap_used = 1 << 20;
 }
 
 void *calloc(size_t count, size_t size)

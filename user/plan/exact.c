@@ -105,6 +105,8 @@ static u64 add_instruction(struct compilation *c, s32 index, bool is_its_site, b
     /* Whether such a branch leaves is not known here, so its callee goes without a frame. */
     c->run.point =
         plain.kind == INSTRUCTION_BRANCH && !is_its_site ? 0 : point_for_run(function, index);
+    if (node->thunk.kind == THUNK_INDIRECT)
+        c->run.callee_register = node->thunk.reg;
     if (is_decided && !c->run.point && flow_owns(function->flow, plain.target) &&
         (is_its_site || !c->has_jumped)) {
         c->has_jumped = !is_its_site;
@@ -116,8 +118,6 @@ static u64 add_instruction(struct compilation *c, s32 index, bool is_its_site, b
         return 0;
     }
     run_builder_add(&c->builder, code, &plain);
-    if (node->thunk.kind == THUNK_INDIRECT)
-        c->run.callee_register = node->thunk.reg;
     if (plain.kind == INSTRUCTION_CALL || plain.kind == INSTRUCTION_INDIRECT_CALL)
         hmput(function->module->caller_at, next, function->id);
     if (plain.kind != INSTRUCTION_PLAIN)

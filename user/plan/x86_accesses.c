@@ -49,9 +49,14 @@ static void report_address(struct translation *t, ZydisDecodedOperand operand, b
     bool is_implied = operand.visibility == ZYDIS_OPERAND_VISIBILITY_HIDDEN;
     u8 size = size_of(&operand);
 
-    /* Zydis gives the stack pointer as it is before a push, and before the pop of `pop [rsp]`. */
-    if (is_on_stack && is_write && (is_implied || category == ZYDIS_CATEGORY_POP))
-        operand.mem.disp.value += is_implied ? -size : size;
+    /* No prefix changes the width of the stack pointer, and Zydis gives it as it is before a push.
+     */
+    if (is_implied && (is_on_stack || t->decoded.mnemonic == ZYDIS_MNEMONIC_LEAVE)) {
+        emit(t, OP_REPORT, R_ZERO, is_on_stack ? R_SP : R_BP, constant(is_write ? -size : 0), WORD);
+        return;
+    }
+    if (is_on_stack && category == ZYDIS_CATEGORY_POP)
+        operand.mem.disp.value += size;
     if (category != ZYDIS_CATEGORY_BITBYTE || t->operands[1].type != ZYDIS_OPERAND_TYPE_REGISTER ||
         t->decoded.mnemonic == ZYDIS_MNEMONIC_BSF || t->decoded.mnemonic == ZYDIS_MNEMONIC_BSR) {
         emit_at(t, OP_REPORT, R_ZERO, &operand, WORD);
@@ -65,7 +70,9 @@ static void report_address(struct translation *t, ZydisDecodedOperand operand, b
     emit_at(t, OP_REPORT, R_ZERO, &operand, WORD);
     arrlast(*t->ops).code = OP_ADD;
     arrlast(*t->ops).dst = R_ADDRESS;
-    emit(t, OP_REPORT, R_ZERO, R_ADDRESS, in_register(R_SPARE), WORD);
+    emit(t, OP_ADD, R_ADDRESS, R_ADDRESS, in_register(R_SPARE),
+         is_segmented(&operand) ? WORD : t->decoded.address_width / 8);
+    emit(t, OP_REPORT, R_ZERO, R_ADDRESS, constant(0), WORD);
 }
 
 static struct memory_access report_access(struct translation *t, const ZydisDecodedOperand *operand,
