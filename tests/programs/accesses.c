@@ -148,6 +148,10 @@ int main(int argc, char **argv)
     } else if (!strcmp(argv[1], "busy")) {
         pthread_create(threads, NULL, sum_for_ever, NULL);
         wait_for_line();
+    } else if (!strcmp(argv[1], "beside")) {
+        pthread_create(threads, NULL, sum_for_ever, NULL);
+        spin(300000000);
+        printf("ns %ld\n", clock_ns(CLOCK_THREAD_CPUTIME_ID));
     } else {
         for (int i = 0; i < THREADS; i++)
             pthread_create(&threads[i], NULL, sum_once, (void *)atol(argv[1]));
