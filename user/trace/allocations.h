@@ -1,0 +1,24 @@
+/* Heap blocks, by the context that allocated them. */
+#pragma once
+
+#include "user/trace/session.h"
+
+struct heap_place {
+    u64 start, end; /* the answer holds for all of this range */
+    u32 origin;     /* 0: in no known block; else start and end are the block's */
+};
+
+struct heap_origin {
+    const char *name;
+    const char **stack; /* vector of "function file:line", innermost first */
+    u64 blocks, bytes, largest;
+    bool is_mapping;
+};
+
+/* The answer holds until the process's heap_generation changes. */
+struct heap_place heap_place_of(struct session *session, const struct process *process,
+                                u64 address);
+/* The names are profile strings, made on first use. */
+const struct heap_origin *heap_origin(struct session *session, u32 origin);
+/* For heap memory in no known block. Says why it is in none. */
+const char *heap_unknown_name(const struct session *session, const struct process *process);
