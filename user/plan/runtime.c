@@ -3,6 +3,7 @@
 #include "user/base/containers.h"
 #include "user/base/memory.h"
 #include "user/base/text.h"
+#include "user/binary/names.h"
 #include "user/binary/pattern.h"
 #include "user/binary/relocations.h"
 
@@ -133,4 +134,106 @@ bool runtime_calls_back(const char *name, bool streams_are_extended)
                               "dl_iterate_phdr argp_parse _obstack_begin _obstack_newchunk "
                               "obstack_free __cxa_end_catch __cxa_finalize _Unwind_DeleteException "
                               "_Unwind_Backtrace");
+}
+
+/* Programs that build jemalloc in give its names one of these. */
+static const char *without_jemalloc_prefix(const char *name)
+{
+    if (text_starts_with(name, "je_"))
+        return name + strlen("je_");
+    return text_starts_with(name, "_rjem_") ? name + strlen("_rjem_") : name;
+}
+
+/* Placement new and delete have the same beginning, and allocate nothing. */
+static enum allocator_operation cpp_operator(const char *name)
+{
+    if (starts_with_any(name, LIST("_Znwm", "_Znam", "_Znwj", "_Znaj")))
+        return !name[5] || starts_with_any(name + 5, LIST("RKSt9nothrow_t", "St11align_val_t"))
+                   ? ALLOCATOR_MALLOC
+                   : ALLOCATOR_NONE;
+    if (starts_with_any(name, LIST("_ZdlPv", "_ZdaPv")))
+        return !name[6] ||
+                       starts_with_any(name + 6, LIST("m", "j", "RKSt9nothrow_t", "St11align_val_t"))
+                   ? ALLOCATOR_FREE
+                   : ALLOCATOR_NONE;
+    return ALLOCATOR_NONE;
+}
+
+enum allocator_operation runtime_allocator_operation(const char *name)
+{
+    static const char *const names[] = {
+        [ALLOCATOR_FREE] = "free free_sized free_aligned_sized dallocx sdallocx",
+        [ALLOCATOR_MALLOC] = "malloc valloc pvalloc mallocx",
+        [ALLOCATOR_CALLOC] = "calloc",
+        [ALLOCATOR_MEMALIGN] = "memalign aligned_alloc",
+        [ALLOCATOR_POSIX_MEMALIGN] = "posix_memalign",
+        [ALLOCATOR_REALLOC] = "realloc rallocx",
+        [ALLOCATOR_REALLOCARRAY] = "reallocarray",
+        [ALLOCATOR_XALLOCX] = "xallocx",
+        [ALLOCATOR_MUNMAP] = "munmap __munmap",
+        [ALLOCATOR_MMAP] = "mmap mmap64 __mmap __mmap64",
+        [ALLOCATOR_MREMAP] = "mremap __mremap",
+    };
+
+    /* A clone or a cold part has arguments of its own. */
+    if (text_starts_with(name, "_Z"))
+        return strchr(name, '.') ? ALLOCATOR_NONE : cpp_operator(name);
+    /* Asked of every symbol of the C library while a command waits. */
+    if (!contains_any(name, LIST("alloc", "free", "align", "map")))
+        return ALLOCATOR_NONE;
+    for (size_t operation = ALLOCATOR_FREE; operation < COUNT_OF(names); operation++) {
+        if (text_in_list(without_jemalloc_prefix(name), names[operation]))
+            return operation;
+    }
+    return ALLOCATOR_NONE;
+}
+
+bool runtime_has_malloc(struct binary *binary)
+{
+    each (symbol, binary_functions(binary)) {
+        if (!strcmp(without_jemalloc_prefix(symbol->name), "malloc"))
+            return true;
+    }
+    return false;
+}
+
+bool runtime_has_glibc_malloc(struct binary *binary)
+{
+    return symbol_named(binary_functions(binary), "malloc_info") &&
+           symbol_named(binary_functions(binary), "__libc_malloc");
+}
+
+bool runtime_is_allocator_library(const struct binary *binary)
+{
+    return binary_is_called(binary, "libjemalloc*") || binary_is_called(binary, "libtcmalloc*") ||
+           binary_is_called(binary, "libmimalloc*");
+}
+
+bool runtime_is_part_of_allocator(const char *name)
+{
+    enum allocator_operation operation = runtime_allocator_operation(name);
+
+    return (operation && tracking_for(operation) == TRACK_BLOCKS) ||
+           without_jemalloc_prefix(name) != name ||
+           starts_with_any(name, LIST("_int_malloc", "_int_realloc", "_mid_memalign",
+                                      "__libc_malloc_impl", "__libc_realloc"));
+}
+
+bool runtime_sounds_like_allocator(const char *name)
+{
+    AUTO_FREE char *plain = name_without_signature(name);
+
+    return strcasestr(plain, "alloc") ||
+           contains_any(plain, LIST("strdup", "strndup", "memdup", "memalign", "operator new"));
+}
+
+bool runtime_is_standard_template(const char *name)
+{
+    return starts_with_any(name, LIST("_ZSt", "_ZNSt", "_ZNKSt", "_ZNSa", "_ZN9__gnu_cxx",
+                                      "_ZN5alloc", "__rust_", "__rdl_"));
+}
+
+bool runtime_returns_first_argument(const char *name)
+{
+    return text_in_list(name, "memset memcpy memmove");
 }

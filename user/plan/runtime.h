@@ -1,6 +1,7 @@
 /* What fnbpf knows about the C and C++ runtimes, all of it by name. */
 #pragma once
 
+#include "bpf/shared/allocators.h"
 #include "bpf/shared/tables.h"
 #include "user/binary/symbols.h"
 
@@ -19,3 +20,16 @@ enum lock_operation runtime_lock_operation(const char *name);
 bool runtime_streams_are_extended_by(struct binary *binary);
 /* Whether the function may call code of the program. */
 bool runtime_calls_back(const char *name, bool streams_are_extended);
+
+/* Allocators, also those that take the place of the runtime's. */
+enum allocator_operation runtime_allocator_operation(const char *name);
+bool runtime_has_malloc(struct binary *binary);
+bool runtime_has_glibc_malloc(struct binary *binary);
+/* Whether a library is an allocator and nothing else. */
+bool runtime_is_allocator_library(const struct binary *binary);
+bool runtime_is_part_of_allocator(const char *name);
+/* Whether a function of the program seems to allocate for its caller, as xmalloc does. */
+bool runtime_sounds_like_allocator(const char *name);
+/* Code of the standard library that is compiled into the program. */
+bool runtime_is_standard_template(const char *name);
+bool runtime_returns_first_argument(const char *name);

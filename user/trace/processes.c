@@ -2,6 +2,7 @@
 
 #include "user/base/containers.h"
 #include "user/base/memory.h"
+#include "user/trace/allocations.h"
 #include "user/trace/plugging.h"
 
 #include <bpf/bpf.h>
@@ -62,6 +63,7 @@ struct process *process_follow_child(struct session *session, pid_t pid, pid_t p
         return child;
     child->program = parent->program;
     child->libraries_are_loaded = parent->libraries_are_loaded;
+    allocations_follow_child(session, child, parent);
     each (loaded, parent->modules) {
         arrput(child->modules, ((struct loaded_module){.module = loaded->module,
                                                        .bias = loaded->bias,

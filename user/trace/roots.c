@@ -6,6 +6,7 @@
 #include "user/binary/inlined.h"
 #include "user/binary/relocations.h"
 #include "user/plan/runtime.h"
+#include "user/trace/allocations.h"
 #include "user/trace/plugging.h"
 #include "user/trace/processes.h"
 
@@ -131,7 +132,6 @@ void search_new_modules(struct session *session, struct process *process)
         add_hooks(session, modules[known->hooked_modules]);
     if (loader_is_busy(process))
         return;
-    process->libraries_are_loaded = true;
     each (pattern, session->options->roots) {
         bool *was_found = &session->root_was_found[pattern - session->options->roots];
 
@@ -149,6 +149,9 @@ void search_new_modules(struct session *session, struct process *process)
     }
     for (; known->has_roots && known->watched_modules < arrlenu(modules); known->watched_modules++)
         plan_watch_runtime(modules[known->watched_modules]);
+    if (known->has_roots)
+        allocations_watch(session, process);
+    process->libraries_are_loaded = true;
     each (root, session->roots) {
         if ((*root)->module == modules[0] && process->modules &&
             !process_runs_from_file(process, *root))

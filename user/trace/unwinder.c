@@ -17,20 +17,21 @@ struct known_step {
 };
 
 struct walker {
-    const struct stack_copy *stack;
+    const u8 *bytes;
+    u64 address;
+    size_t size;
     u64 ip, sp, bp;
     size_t word;
 };
 
 static bool read_word(const struct walker *walker, u64 address, u64 *value)
 {
-    u64 offset = address - walker->stack->address;
+    u64 offset = address - walker->address;
 
-    if (offset > arrlenu(walker->stack->bytes) ||
-        walker->word > arrlenu(walker->stack->bytes) - offset)
+    if (offset > walker->size || walker->word > walker->size - offset)
         return false;
     *value = 0;
-    memcpy(value, walker->stack->bytes + offset, walker->word);
+    memcpy(value, walker->bytes + offset, walker->word);
     return true;
 }
 
@@ -76,15 +77,12 @@ static bool leave_frame(struct walker *walker, struct unwind_step step, u64 *slo
     return true;
 }
 
-void unwind_stack(struct session *session, const struct process *process,
-                  const struct sample_event *sample, const struct stack_copy *stack,
-                  struct stack_frame **frames)
+static void walk(struct session *session, const struct process *process, struct walker walker,
+                 bool was_called, size_t max_frames, struct stack_frame **frames)
 {
-    struct walker walker = {stack, sample->ip, sample->registers[R_SP], sample->registers[R_BP],
-                            process->program->modules[0]->binary->word};
-    bool was_called = false, goes_on = true;
+    bool goes_on = true;
 
-    while (goes_on && (size_t)arrlen(*frames) <= arrlenu(stack->bytes) / walker.word) {
+    while (goes_on && arrlenu(*frames) < max_frames) {
         struct stack_frame frame = {.code = process_locate(process, walker.ip - was_called)};
         struct unwind_step step = step_at(session, frame.code, walker.word);
 
@@ -94,6 +92,37 @@ void unwind_stack(struct session *session, const struct process *process,
         was_called = !frame.is_signal;
         arrput(*frames, frame);
     }
+}
+
+void unwind_stack(struct session *session, const struct process *process,
+                  const struct sample_event *sample, const struct stack_copy *stack,
+                  struct stack_frame **frames)
+{
+    struct walker walker = {.bytes = stack->bytes,
+                            .address = stack->address,
+                            .size = arrlenu(stack->bytes),
+                            .ip = sample->ip,
+                            .sp = sample->registers[R_SP],
+                            .bp = sample->registers[R_BP],
+                            .word = process->program->modules[0]->binary->word};
+
+    walk(session, process, walker, false, walker.size / walker.word + 1, frames);
+}
+
+void unwind_from_call(struct session *session, const struct process *process,
+                      const struct call_snapshot *call, size_t max_frames,
+                      struct stack_frame **frames)
+{
+    size_t word = process->program->modules[0]->binary->word;
+    struct walker walker = {.bytes = call->bytes,
+                            .address = call->address,
+                            .size = call->size,
+                            .ip = call->return_address,
+                            .sp = call->slot + word,
+                            .bp = call->frame_pointer,
+                            .word = word};
+
+    walk(session, process, walker, true, max_frames, frames);
 }
 
 void unwinder_destroy(struct session *session)

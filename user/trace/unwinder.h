@@ -20,4 +20,17 @@ struct stack_frame {
 void unwind_stack(struct session *session, const struct process *process,
                   const struct sample_event *sample, const struct stack_copy *stack,
                   struct stack_frame **frames);
+
+/* A thread just after a call instruction, with the top of its stack. */
+struct call_snapshot {
+    u64 slot, return_address, frame_pointer;
+    const u8 *bytes;
+    u64 address; /* of the first byte */
+    size_t size;
+};
+
+/* As above, from the caller on. */
+void unwind_from_call(struct session *session, const struct process *process,
+                      const struct call_snapshot *call, size_t max_frames,
+                      struct stack_frame **frames);
 void unwinder_destroy(struct session *session);

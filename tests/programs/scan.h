@@ -1,0 +1,38 @@
+/* Has a block read for long enough to be sampled, and prints whose it is, where and when. */
+#pragma once
+
+#include "common.h"
+
+#include <string.h>
+
+#define SCAN_NS 30000000
+
+/* Each read waits for the one before, so a sample nearly always lands just ahead of one. */
+KEEP static void scan(const void *block)
+{
+    long until = clock_ns(CLOCK_THREAD_CPUTIME_ID) + SCAN_NS;
+    unsigned long at = 0;
+
+    while (clock_ns(CLOCK_THREAD_CPUTIME_ID) < until) {
+        for (int i = 0; i < 1000; i++)
+            __asm__ volatile(".rept 128; movzbl 64(%1, %0), %k0; and $7, %k0; .endr"
+                             : "+&r"(at)
+                             : "r"(block)
+                             : "memory", "cc");
+    }
+    sink = (long)at;
+}
+
+static void *show(const char *name, void *block)
+{
+    long began = clock_ns(CLOCK_MONOTONIC);
+    char line[128];
+
+    scan(block);
+    snprintf(line, sizeof line, "%s %lu %ld %ld\n", name, (unsigned long)block, began,
+             clock_ns(CLOCK_MONOTONIC));
+    sink = write(1, line, strlen(line));
+    return block;
+}
+
+#define SHOW(function, ...) show(#function, function(__VA_ARGS__))
