@@ -183,8 +183,8 @@ VERIFIED_ONCE int enter_allocator(struct thread *thread, const struct allocator_
     }
     if (only_releases(call->operation))
         return report_release(call, thread->allocating.process);
-    call->is_nested = settings.tracking == TRACK_BLOCKS &&
-                      is_inside(&thread->allocating.block, call->slot, word);
+    call->is_nested =
+        settings.tracking == TRACK_BLOCKS && is_inside(&thread->allocating.block, call->slot, word);
     if (call->is_nested && site->tracking == TRACK_BLOCKS)
         return resizes(call->operation) && report_release(call, thread->allocating.process);
     recipe_read_memory(call->slot, word, &call->return_address);
@@ -249,7 +249,7 @@ static __attribute__((noinline)) void track_allocation(const struct pt_regs *reg
     struct task_struct *task = bpf_get_current_task_btf();
     const struct allocator_exit *exit;
     struct thread *thread;
-    u64 began, cost;
+    u64 arrived, began, cost;
 
     if (!site || !own || own->tracking > tracking)
         return;
@@ -265,8 +265,9 @@ static __attribute__((noinline)) void track_allocation(const struct pt_regs *reg
     thread->allocating.generation = cookie_generation(cookie);
     thread->allocating.process = cookie_process(cookie);
     thread->allocating.word = site->flags & SITE_32_BIT ? sizeof(u32) : sizeof(u64);
-    began = thread->allocating.entering.began_ns = bpf_ktime_get_ns();
+    arrived = bpf_ktime_get_ns();
     wait_for_event_room();
+    began = thread->allocating.entering.began_ns = settings.hold ? bpf_ktime_get_ns() : arrived;
     load_site_registers(thread, site, regs);
     if (own->operation)
         enter_allocator(thread, own);
@@ -274,7 +275,7 @@ static __attribute__((noinline)) void track_allocation(const struct pt_regs *reg
     if (exit->kind)
         leave_allocator(thread, exit, own->tracking);
     cost = bpf_ktime_get_ns() - began;
-    thread->running_since += thread->running_since ? cost : 0;
+    thread->running_since += thread->running_since ? began - arrived + cost : 0;
     cost = cost < LONGEST_HIT_NS ? cost : LONGEST_HIT_NS;
     add_cost(cost);
     if (settings.allowance_divisor)

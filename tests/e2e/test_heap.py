@@ -1,7 +1,9 @@
 """The programs say who allocated each block and when they read it. Every sample must agree."""
 
 import functools
+import os
 import re
+import signal
 
 import pytest
 
@@ -65,11 +67,38 @@ def test_names_have_as_many_callers_as_it_takes():
 
 
 def test_blocks_older_than_the_attach_are_not_guessed():
-    with waiting(program("heap.c"), "attach") as target, attached(target.pid, "-f scan --budget=off") as tracer:
+    with waiting(program("heap.c"), "attach") as target, \
+            attached(target.pid, "-f scan --budget=off") as tracer:
         release(target)
         older, newer = sorted(heap_names(report_of(tracer)))
     assert older == "[heap, older than the attach]"
     assert newer.startswith("by_reuse heap.c:")
+
+
+def test_a_lost_record_leaves_no_wrong_name():
+    with waiting(program("heap.c"), "unseen") as target, \
+            attached(target.pid, "-f scan --budget=off") as tracer:
+        release(target)
+        assert target.stdout.readline() == "ready\n"
+        tracer.send_signal(signal.SIGSTOP)
+        os.waitpid(tracer.pid, os.WUNTRACED)
+        release(target)
+        assert target.stdout.readline() == "ready\n"
+        tracer.send_signal(signal.SIGCONT)
+        release(target)
+        report = report_of(tracer)
+    assert report["complete"]
+    assert heap_names(report) in (["[heap, records of allocations lost]"],
+                                  ["[heap, allocations too frequent to track]"])
+
+
+@pytest.mark.timed
+def test_a_hot_allocator_loses_its_probes_and_the_name_says_so():
+    with waiting(program("heap.c"), "busy") as target:
+        release(target)
+        with attached(target.pid, "-f scan -n 10") as tracer:
+            report = report_of(tracer)
+    assert heap_names(report) == ["[heap, allocations too frequent to track]"]
 
 
 @pytest.mark.parametrize("build", ["gcc -O2", "gcc -O2 -static", f"gcc -O2 {JEMALLOC}"])

@@ -9,17 +9,26 @@
 
 #define SIZE 4096UL
 #define LARGE (4UL << 20)
-#define NO_TAIL_CALL(block) ({ void *volatile kept = (block); kept; })
+#define NO_TAIL_CALL(block)                                                                        \
+    ({                                                                                             \
+        void *volatile kept = (block);                                                             \
+        kept;                                                                                      \
+    })
 
 void *mallocx(size_t size, int flags) __attribute__((weak));
 void *rallocx(void *block, size_t size, int flags) __attribute__((weak));
 void sdallocx(void *block, size_t size, int flags) __attribute__((weak));
 
-#define BY(name, parameters, call) KEEP static void *name parameters { return NO_TAIL_CALL(call); }
+#define BY(name, parameters, call)                                                                 \
+    KEEP static void *name parameters                                                              \
+    {                                                                                              \
+        return NO_TAIL_CALL(call);                                                                 \
+    }
 
 static inline __attribute__((always_inline)) void *map(void *at, size_t size)
 {
-    return mmap(at, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | (at ? MAP_FIXED : 0), -1, 0);
+    return mmap(at, size, PROT_READ | PROT_WRITE,
+                MAP_PRIVATE | MAP_ANONYMOUS | (at ? MAP_FIXED : 0), -1, 0);
 }
 
 static volatile size_t too_much = ~0UL - 16 * SIZE;
@@ -135,6 +144,33 @@ static void after_attach(void)
     SHOW(by_reuse);
 }
 
+static void unseen_free(void)
+{
+    void *block;
+
+    wait_for_line();
+    block = by_malloc();
+    wait_for_line();
+    for (int i = 0; i < 3000; i++)
+        free(NO_TAIL_CALL(malloc(32)));
+    free(block);
+    block = by_reuse();
+    wait_for_line();
+    scan(block);
+}
+
+static void always_busy(void)
+{
+    void *block = by_malloc();
+
+    wait_for_line();
+    for (;;) {
+        for (int i = 0; i < 1000000; i++)
+            free(NO_TAIL_CALL(malloc(32)));
+        scan(block);
+    }
+}
+
 /* Blocks change hands between threads through the allocator, all in the one arena. */
 static void *race(void *unused)
 {
@@ -184,8 +220,9 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*run)(void);
-    } modes[] = {{"ways", every_way},      {"child", in_a_child}, {"churn", churn},
-                 {"attach", after_attach}, {"race", racing},      {"freed", after_free}, {"calls", many_calls}};
+    } modes[] = {{"ways", every_way},      {"child", in_a_child},   {"churn", churn},
+                 {"attach", after_attach}, {"race", racing},        {"freed", after_free},
+                 {"calls", many_calls},    {"unseen", unseen_free}, {"busy", always_busy}};
 
     for (size_t i = 0; argc > 1 && i < sizeof modes / sizeof *modes; i++) {
         if (!strcmp(argv[1], modes[i].name))

@@ -7,13 +7,22 @@
 
 #define SCAN_NS 30000000
 
+/* A long is too short for it in 32 bits. */
+static inline __attribute__((always_inline)) long long wide_clock_ns(clockid_t clock)
+{
+    struct timespec now;
+
+    clock_gettime(clock, &now);
+    return now.tv_sec * 1000000000LL + now.tv_nsec;
+}
+
 /* Each read waits for the one before, so a sample nearly always lands just ahead of one. */
 KEEP static void scan(const void *block)
 {
-    long until = clock_ns(CLOCK_THREAD_CPUTIME_ID) + SCAN_NS;
+    long long until = wide_clock_ns(CLOCK_THREAD_CPUTIME_ID) + SCAN_NS;
     unsigned long at = 0;
 
-    while (clock_ns(CLOCK_THREAD_CPUTIME_ID) < until) {
+    while (wide_clock_ns(CLOCK_THREAD_CPUTIME_ID) < until) {
         for (int i = 0; i < 1000; i++)
             __asm__ volatile(".rept 128; movzbl 64(%1, %0), %k0; and $7, %k0; .endr"
                              : "+&r"(at)
@@ -25,12 +34,12 @@ KEEP static void scan(const void *block)
 
 static void *show(const char *name, void *block)
 {
-    long began = clock_ns(CLOCK_MONOTONIC);
+    long long began = wide_clock_ns(CLOCK_MONOTONIC);
     char line[128];
 
     scan(block);
-    snprintf(line, sizeof line, "%s %lu %ld %ld\n", name, (unsigned long)block, began,
-             clock_ns(CLOCK_MONOTONIC));
+    snprintf(line, sizeof line, "%s %lu %lld %lld\n", name, (unsigned long)block, began,
+             wide_clock_ns(CLOCK_MONOTONIC));
     sink = write(1, line, strlen(line));
     return block;
 }

@@ -8,6 +8,7 @@
 #include "user/base/containers.h"
 #include "user/base/memory.h"
 #include "user/plan/cover.h"
+#include "user/plan/flow_analysis.h"
 #include "user/plan/needs.h"
 #include "user/plan/recipes.h"
 #include "user/plan/runtime.h"
@@ -192,18 +193,18 @@ static void describe_exits(struct watch *watch, struct function *function, const
         memcpy(watch_site(watch, function, node->site)->exits, exits, sizeof exits);
 }
 
-static void watch_exits(struct watch *watch, struct function *function, int tail_calls)
+/* Returns a vector of the functions that it jumps to. The function is left as it was found. */
+static struct function **place_exit_sites(struct function *function)
 {
-    AUTO_ARRFREE struct function **followed = NULL;
-    const struct flow *flow = function_flow(function);
+    struct flow *flow = function_flow(function);
+    AUTO_ARRFREE u16 *flags = NULL;
+    struct function **followed = NULL;
     u8 needs = function->needs;
 
-    each (covered, watch->covered) {
-        if (*covered == function)
-            return;
-    }
-    arrput(watch->covered, function);
-    /* Only for as long as it takes to choose the sites. */
+    each (node, flow->nodes)
+        arrput(flags, node->flags);
+    /* A cycle through a call is a rare retry, and no reason to single-step the common way. */
+    flow_mark_loops(flow, ALL_CALLS_TRACED);
     function->needs |= NEED_RESULT | NEED_OWN_EXIT | NEED_STANDALONE;
     each (node, flow->nodes) {
         struct function *follow = NULL;
@@ -213,22 +214,37 @@ static void watch_exits(struct watch *watch, struct function *function, int tail
             cover_point(function, (s32)(node - flow->nodes));
         else if (kind)
             cover_point_directly(function, (s32)(node - flow->nodes));
-        else if (follow && tail_calls < MAX_TAIL_CALLS)
+        else if (follow)
             arrput(followed, follow);
     }
     function->needs = needs;
-    each (node, flow->nodes) {
+    each (saved, flags)
+        flow->nodes[saved - flags].flags = *saved;
+    return followed;
+}
+
+static void watch_exits(struct watch *watch, struct function *function, int tail_calls)
+{
+    AUTO_ARRFREE struct function **followed = NULL;
+
+    each (covered, watch->covered) {
+        if (*covered == function)
+            return;
+    }
+    arrput(watch->covered, function);
+    followed = place_exit_sites(function);
+    each (node, function->flow->nodes) {
         if (node->site)
             describe_exits(watch, function, node);
     }
-    each (callee, followed)
+    each (callee, tail_calls < MAX_TAIL_CALLS ? followed : NULL)
         watch_exits(watch, *callee, tail_calls + 1);
 }
 
-static struct allocator *find_allocators(struct module *module, enum tracking tracking)
+static struct allocator *find_allocators(struct module *module, u32 operations)
 {
     struct binary *binary = module->binary;
-    bool has_malloc = tracking == TRACK_BLOCKS && runtime_has_malloc(binary);
+    bool has_malloc = runtime_has_malloc(binary);
     bool has_mmap = module->is_runtime || binary->is_static;
     /* In the runtime, operator new and reallocarray only pass the work on. */
     bool has_own_fronts = has_malloc && !module->is_runtime && !runtime_has_glibc_malloc(binary);
@@ -239,7 +255,8 @@ static struct allocator *find_allocators(struct module *module, enum tracking tr
         bool is_front = symbol->name[1] == 'Z' || operation == ALLOCATOR_REALLOCARRAY;
         struct allocator allocator = {.site = {.operation = operation}};
 
-        if (!operation || symbol->is_ifunc || (is_front && !has_own_fronts) ||
+        if (!operation || !(operations >> operation & 1) || symbol->is_ifunc ||
+            (is_front && !has_own_fronts) ||
             !(tracking_for(operation) == TRACK_BLOCKS ? has_malloc : has_mmap) ||
             (allocators && arrlast(allocators).function->address == symbol->address))
             continue;
@@ -252,11 +269,10 @@ static struct allocator *find_allocators(struct module *module, enum tracking tr
     return allocators;
 }
 
-bool plan_watch_allocators(struct module *module, enum tracking tracking,
-                           struct watched_site **sites)
+bool plan_watch_allocators(struct module *module, u32 operations, struct watched_site **sites)
 {
     AUTO_ARRFREE struct allocator *allocators =
-        binary_is_called(module->binary, "ld-linux*") ? NULL : find_allocators(module, tracking);
+        binary_is_called(module->binary, "ld-linux*") ? NULL : find_allocators(module, operations);
     struct watch watch = {.sites = sites};
     bool has_malloc = false;
 

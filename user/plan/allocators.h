@@ -9,9 +9,11 @@ struct watched_site {
     struct allocator_site value;
 };
 
-/* Adds to the map. Returns whether the module has a malloc that is now watched. */
-bool plan_watch_allocators(struct module *module, enum tracking tracking,
-                           struct watched_site **sites);
+/*
+ * Adds sites to the map; `operations` has a bit for each that is wanted. Returns whether the module
+ * has a malloc that is now watched.
+ */
+bool plan_watch_allocators(struct module *module, u32 operations, struct watched_site **sites);
 /* Gives up the sites that `tracking` does not need. */
 void plan_unwatch_allocators(struct plan *plan, enum tracking tracking,
                              const struct watched_site *sites);

@@ -152,8 +152,8 @@ static enum allocator_operation cpp_operator(const char *name)
                    ? ALLOCATOR_MALLOC
                    : ALLOCATOR_NONE;
     if (starts_with_any(name, LIST("_ZdlPv", "_ZdaPv")))
-        return !name[6] ||
-                       starts_with_any(name + 6, LIST("m", "j", "RKSt9nothrow_t", "St11align_val_t"))
+        return !name[6] || starts_with_any(name + 6,
+                                           LIST("m", "j", "RKSt9nothrow_t", "St11align_val_t"))
                    ? ALLOCATOR_FREE
                    : ALLOCATOR_NONE;
     return ALLOCATOR_NONE;

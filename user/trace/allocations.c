@@ -24,6 +24,8 @@
 #define RECORDS_NS 2500       /* likewise */
 #define BURST_OF_BUDGET_NS (200 * MILLISECOND)
 #define TRIAL_NS (MILLISECOND / 4) /* the burst to begin with, in a process that is busy */
+#define SCOUTING_NS (20 * MILLISECOND)
+#define BUSY 0.1 /* of a CPU */
 #define NOT_YET (~0UL)
 
 struct process_heap {
@@ -54,6 +56,8 @@ struct allocations {
     struct newborn *newborns;
     enum tracking tracking; /* as of the last record */
     u32 losses;
+    /* Probes cost a busy process even to put in, so `free` alone shows first if they could stay. */
+    u64 scouting_until;
     double recent_ns; /* what tracking has cost of the last second or so */
     u64 spent_ns, spent_at;
 };
@@ -99,7 +103,7 @@ static void set_allowance(struct session *session)
         (u32)fmin(1 / fmin(ALLOWANCE, budget ? budget * ALLOWANCE_OF_BUDGET : 1), 1e6);
     settings->allowance_saved_ns = burst_ns * settings->allowance_divisor;
     session->kernel.counters->allowance_spent_until =
-        now_ns() - (budget && session->meter.busy > 0.1
+        now_ns() - (session->allocations->scouting_until
                         ? MIN(TRIAL_NS, burst_ns) * settings->allowance_divisor
                         : settings->allowance_saved_ns);
 }
@@ -107,10 +111,23 @@ static void set_allowance(struct session *session)
 /* Their probes are all in by now. */
 static void trust_new_processes(struct allocations *allocations)
 {
-    each (heap, allocations->heaps) {
+    each (heap, allocations->scouting_until ? NULL : allocations->heaps) {
         if ((*heap)->trusted_from_ns == NOT_YET)
             (*heap)->trusted_from_ns = now_ns();
     }
+}
+
+static void watch_live_processes(struct session *session)
+{
+    each (known, session->programs) {
+        each (process, known->has_roots ? session->live : NULL) {
+            if ((*process)->program == known->program)
+                allocations_watch(session, *process);
+        }
+    }
+    if (arrlen(session->live))
+        commit_plan(session);
+    trust_new_processes(session->allocations);
 }
 
 void allocations_start(struct session *session)
@@ -122,16 +139,17 @@ void allocations_start(struct session *session)
         return;
     session->allocations = NEW(struct allocations);
     session->allocations->tracking = session->kernel.settings->tracking = TRACK_BLOCKS;
+    if (reads != WANT_EXACT_READS && session->options->budget && session->meter.busy > BUSY)
+        session->allocations->scouting_until = now_ns() + SCOUTING_NS;
     set_allowance(session);
-    each (known, session->programs) {
-        each (process, known->has_roots ? session->live : NULL) {
-            if ((*process)->program == known->program)
-                allocations_watch(session, *process);
-        }
-    }
-    if (arrlen(session->live))
-        commit_plan(session);
-    trust_new_processes(session->allocations);
+    watch_live_processes(session);
+}
+
+static u32 operations_to_watch(const struct session *session)
+{
+    if (session->allocations->scouting_until)
+        return 1U << ALLOCATOR_FREE;
+    return session->kernel.settings->tracking == TRACK_BLOCKS ? ~0U : ~0U << ALLOCATOR_MUNMAP;
 }
 
 void allocations_watch(struct session *session, struct process *process)
@@ -155,7 +173,7 @@ void allocations_watch(struct session *session, struct process *process)
            hmlen(allocations->sites) < MAX_ALLOCATOR_SITES / 2)
         watched->has_malloc |=
             plan_watch_allocators(program->modules[watched->modules++],
-                                  session->kernel.settings->tracking, &allocations->sites);
+                                  operations_to_watch(session), &allocations->sites);
     for (ptrdiff_t i = first_new; i < hmlen(allocations->sites); i++) {
         if (bpf_map_update_elem(session->kernel.allocator_sites, &allocations->sites[i].key,
                                 &allocations->sites[i].value, BPF_ANY))
@@ -285,8 +303,9 @@ static bool release(struct process_heap *heap, const struct allocation_record *r
     }
     blocks_cut(&heap->blocks, record->address, end_of_pages(record->address, record->size),
                record->ended_ns);
-    return record->size && is_anonymous && !(record->operation == ALLOCATOR_MMAP &&
-                                             record->map_flags & (MAP_STACK | MAP_GROWSDOWN));
+    return record->size && is_anonymous &&
+           !(record->operation == ALLOCATOR_MMAP &&
+             record->map_flags & (MAP_STACK | MAP_GROWSDOWN));
 }
 
 void allocations_take_record(struct session *session, const struct allocation_record *record,
@@ -357,6 +376,11 @@ void allocations_turn(struct session *session)
 
     if (!allocations)
         return;
+    if (allocations->scouting_until && now_ns() >= allocations->scouting_until) {
+        allocations->scouting_until = 0;
+        hmfree(allocations->programs);
+        watch_live_processes(session);
+    }
     trust_new_processes(allocations);
     if (!session->events_are_waiting && session->started_at)
         drop_finished_heaps(allocations);

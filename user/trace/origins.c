@@ -74,11 +74,12 @@ struct name_count {
 static struct library_role library_role(struct origins *origins, struct module *module)
 {
     if (hmgeti(origins->libraries, module) < 0)
-        hmputs(origins->libraries,
-               ((struct library_role){module,
-                                      !module->is_runtime && module != module->program->modules[0] &&
-                                          runtime_is_allocator_library(module->binary),
-                                      runtime_has_glibc_malloc(module->binary)}));
+        hmputs(
+            origins->libraries,
+            ((struct library_role){module,
+                                   !module->is_runtime && module != module->program->modules[0] &&
+                                       runtime_is_allocator_library(module->binary),
+                                   runtime_has_glibc_malloc(module->binary)}));
     return hmgets(origins->libraries, module);
 }
 
@@ -120,9 +121,9 @@ static struct location direct_callee(struct location code)
         each (symbol, binary_exports((*module)->binary, slot->name))
             return (struct location){(*symbol)->is_ifunc ? NULL : *module, (*symbol)->address};
     }
-    return (struct location){
-        symbol_starting_at(binary_functions(binary), call.target) ? code.module : NULL,
-        call.target};
+    return (struct location){symbol_starting_at(binary_functions(binary), call.target) ? code.module
+                                                                                       : NULL,
+                             call.target};
 }
 
 static struct caller caller_at(struct origins *origins, struct location code)
@@ -134,9 +135,10 @@ static struct caller caller_at(struct origins *origins, struct location code)
     if (known >= 0)
         return origins->callers[known].value;
     symbol = symbol_containing(binary_functions(code.module->binary), code.address);
-    caller = (struct caller){.function = symbol && !symbol_is_cold_part(symbol) ? symbol->address : 0,
-                             .role = role_of(origins, code),
-                             .callee = direct_callee(code)};
+    caller =
+        (struct caller){.function = symbol && !symbol_is_cold_part(symbol) ? symbol->address : 0,
+                        .role = role_of(origins, code),
+                        .callee = direct_callee(code)};
     if (caller.callee.module)
         caller.callee_role = role_of(origins, caller.callee);
     if (caller.callee_role >= FRAME_OF_RUNTIME)
@@ -226,9 +228,9 @@ struct allocation_source source_of(struct session *session, struct origins *orig
     struct reading reading = {0};
 
     unwind_from_call(session, session->processes[record->process],
-                     &(struct call_snapshot){record->slot, record->return_address,
-                                             record->frame_pointer, record->stack,
-                                             record->slot & -(u64)ALLOCATION_STACK_PIECE, stack_bytes},
+                     &(struct call_snapshot){
+                         record->slot, record->return_address, record->frame_pointer, record->stack,
+                         record->slot & -(u64)ALLOCATION_STACK_PIECE, stack_bytes},
                      MAX_UNWOUND_FRAMES, &frames);
     read_frames(origins, frames, &reading);
     if (tracking_for(record->operation) == TRACK_MAPPINGS) {
