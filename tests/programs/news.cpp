@@ -63,5 +63,5 @@ int main()
     by_vector(numbers);
     show("by_vector", numbers.data());
     by_string(text);
-    show("by_string", text.data());
+    show("by_string", &text[0]);
 }

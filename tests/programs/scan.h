@@ -16,18 +16,19 @@ static inline __attribute__((always_inline)) long long wide_clock_ns(clockid_t c
     return now.tv_sec * 1000000000LL + now.tv_nsec;
 }
 
-/* Each read waits for the one before, so a sample nearly always lands just ahead of one. */
+/* In assembly, so that the next read after a sample is of the block however this is built. */
 KEEP static void scan(const void *block)
 {
     long long until = wide_clock_ns(CLOCK_THREAD_CPUTIME_ID) + SCAN_NS;
     unsigned long at = 0;
 
     while (wide_clock_ns(CLOCK_THREAD_CPUTIME_ID) < until) {
-        for (int i = 0; i < 1000; i++)
-            __asm__ volatile(".rept 128; movzbl 64(%1, %0), %k0; and $7, %k0; .endr"
-                             : "+&r"(at)
-                             : "r"(block)
-                             : "memory", "cc");
+        unsigned long rounds = 2000;
+
+        __asm__ volatile("1: .rept 128; movzbl 64(%2, %0), %k0; and $7, %k0; .endr; dec %1; jnz 1b"
+                         : "+&r"(at), "+&r"(rounds)
+                         : "r"(block)
+                         : "memory", "cc");
     }
     sink = (long)at;
 }
