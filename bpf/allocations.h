@@ -41,12 +41,11 @@ static __always_inline void report_plainly(u32 operation, u32 process, u64 addre
     bpf_ringbuf_submit(record, BPF_RB_NO_WAKEUP);
 }
 
-/* A child that is not held runs unseen for a while, after which no block of it is certain. */
 static __always_inline void report_fork(u32 parent_pid, u32 child_pid)
 {
     const u32 *parent = bpf_map_lookup_elem(&followed_pids, &parent_pid);
 
-    if (parent && settings.tracking && settings.hold)
+    if (parent && settings.tracking)
         report_plainly(ALLOCATOR_FORK, *parent, child_pid, 0);
 }
 
@@ -127,9 +126,7 @@ VERIFIED_ONCE long predicted_word(struct thread *thread, u64 address)
 {
     u64 value = 0;
 
-    return thread && machine_load(&thread->machine, address, thread->allocating.word, &value)
-               ? value
-               : 0;
+    return thread && machine_load(&thread->machine, address, thread->word, &value) ? value : 0;
 }
 
 VERIFIED_ONCE int report_result(struct thread *thread, const struct allocator_call *call,
@@ -141,7 +138,7 @@ VERIFIED_ONCE int report_result(struct thread *thread, const struct allocator_ca
         return 0;
     size = size_asked_for(call);
     if (tracking_for(call->operation) == TRACK_MAPPINGS) {
-        if (result != cut_to_size(~0UL, thread->allocating.word))
+        if (result != cut_to_size(~0UL, thread->word))
             send_block(thread, call, result, size, MAPPING_STACK_BYTES);
         return 0;
     }
@@ -171,7 +168,7 @@ VERIFIED_ONCE int enter_allocator(struct thread *thread, const struct allocator_
     if (!thread || !site)
         return 0;
     registers = thread->machine.now.value;
-    word = thread->allocating.word;
+    word = thread->word;
     call = &thread->allocating.entering;
     call->operation = site->operation;
     call->slot = registers[R_SP] + site->slot_offset;
@@ -209,10 +206,10 @@ VERIFIED_ONCE int leave_allocator(struct thread *thread, const struct allocator_
     if (!register_known(registers, R_SP) || registers->value[R_SP] != call->slot)
         return 0;
     result = exit->kind == EXIT_RETURNS ? R_AX : R_DI;
-    if (exit->kind == EXIT_RETURNS_ARGUMENT && thread->allocating.word == sizeof(u32))
+    if (exit->kind == EXIT_RETURNS_ARGUMENT && thread->word == sizeof(u32))
         register_set(registers, R_DI, predicted_word(thread, call->slot + sizeof(u32)), true);
     if (exit->kind != EXIT_UNSEEN && register_known(registers, result))
-        report_result(thread, call, cut_to_size(registers->value[result], thread->allocating.word));
+        report_result(thread, call, cut_to_size(registers->value[result], thread->word));
     else if (resizes(call->operation))
         report_release(call, thread->allocating.process);
     call->operation = ALLOCATOR_NONE;
@@ -260,15 +257,13 @@ static __attribute__((noinline)) void track_allocation(const struct pt_regs *reg
     }
     if (is_repeat(thread->allocating.site, thread->allocating.generation, cookie))
         return;
-    thread->in_probe = true;
     thread->allocating.site = id;
     thread->allocating.generation = cookie_generation(cookie);
     thread->allocating.process = cookie_process(cookie);
-    thread->allocating.word = site->flags & SITE_32_BIT ? sizeof(u32) : sizeof(u64);
     arrived = bpf_ktime_get_ns();
+    begin_hit(thread, site, regs);
     wait_for_event_room();
     began = thread->allocating.entering.began_ns = settings.hold ? bpf_ktime_get_ns() : arrived;
-    load_site_registers(thread, site, regs);
     if (own->operation)
         enter_allocator(thread, own);
     exit = taken ? &own->exits[1] : &own->exits[0];
@@ -281,4 +276,13 @@ static __attribute__((noinline)) void track_allocation(const struct pt_regs *reg
     if (settings.allowance_divisor)
         spend_allowance(began, cost + trap_ns(site), tracking);
     thread->in_probe = false;
+}
+
+/* In place of handle_hit(), so that the call tree is as it would be without the site. */
+static __always_inline void overlook_hit(struct thread *thread, const struct site *site)
+{
+    thread->after_cheap_hit = false;
+    thread->running_since += thread->running_since ? trap_ns(site) : 0;
+    thread->probe_ns += trap_ns(site);
+    add_cost(trap_ns(site));
 }

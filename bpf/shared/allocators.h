@@ -1,7 +1,7 @@
 /* The sites in allocators, and what they report. */
 #pragma once
 
-#include "types.h"
+#include "tables.h"
 
 #define MAX_ALLOCATOR_SITES (1 << 14)
 #define ALLOCATOR_ARGUMENTS 4
@@ -50,6 +50,16 @@ SHARED_INLINE bool resizes(u32 operation)
            operation == ALLOCATOR_MREMAP;
 }
 
+/* Not for an exact trace, which uses every site. */
+SHARED_INLINE bool site_serves_only_allocations(const struct site *site)
+{
+    u16 descriptive = SITE_STEPPED | SITE_BRANCH | SITE_SLOW_AFTER | SITE_IN_RUNTIME |
+                      SITE_ROUGH_FRAME | SITE_32_BIT | SITE_IN_ITS_STRETCH;
+
+    return (site->flags & ~descriptive) == SITE_IN_ALLOCATOR && !site->enters &&
+           !(site->role & ROLE_ENTRY) && !site->stretch[0] && !site->stretch[1];
+}
+
 enum allocator_exit_kind {
     EXIT_NONE,
     EXIT_RETURNS,
@@ -84,7 +94,7 @@ struct allocator_call {
 /* What a thread carries. */
 struct allocating {
     struct allocator_call entering, block, mapping;
-    u32 site, generation, process, word;
+    u32 site, generation, process;
 };
 
 struct allocation_record {

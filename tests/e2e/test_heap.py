@@ -66,6 +66,15 @@ def test_names_have_as_many_callers_as_it_takes():
                      "new_node heap.c from by_another_caller heap.c"}
 
 
+@pytest.mark.parametrize("build", ["gcc -O2", "gcc -O2 -static", f"gcc -O2 {JEMALLOC}"])
+def test_exact_reads_of_reused_addresses_in_several_threads(build):
+    report = trace("-f counted --reads=exact", program("heap.c", build), "counted")
+    reads = {item["name"].split()[0]: item["reads"] for item in report["reads"]["objects"]
+             if item["name"].startswith("by_")}
+    assert reads == {"by_thread": 600, "by_malloc": 1200, "by_reuse": 1800, "by_calloc": 3000,
+                     "by_realloc_of_null": 4200, "by_mmap": 6600}
+
+
 def test_blocks_older_than_the_attach_are_not_guessed():
     with waiting(program("heap.c"), "attach") as target, \
             attached(target.pid, "-f scan --budget=off") as tracer:

@@ -215,14 +215,54 @@ static void many_calls(void)
         handle();
 }
 
+static inline __attribute__((always_inline)) void *read_times(void *block, int times)
+{
+    for (int i = 0; i < times; i++)
+        (void)((volatile char *)block)[64 + i];
+    return block;
+}
+
+KEEP static void counted(void *made_outside)
+{
+    read_times(made_outside, 1);
+    free(read_times(by_malloc(), 2));
+    free(read_times(by_reuse(), 3));
+    free(read_times(by_calloc(), 5));
+    free(read_times(by_realloc_of_null(NULL), 7));
+    munmap(read_times(by_mmap(), 11), 4 * SIZE);
+}
+
+static void *count_in_thread(void *unused)
+{
+    for (int i = 0; i < 200; i++) {
+        void *block = by_thread(unused);
+
+        counted(block);
+        free(block);
+    }
+    return NULL;
+}
+
+static void count_in_threads(void)
+{
+    pthread_t threads[3];
+
+    for (int i = 0; i < 3; i++)
+        pthread_create(&threads[i], NULL, count_in_thread, NULL);
+    for (int i = 0; i < 3; i++)
+        pthread_join(threads[i], NULL);
+}
+
 int main(int argc, char **argv)
 {
     static const struct {
         const char *name;
         void (*run)(void);
-    } modes[] = {{"ways", every_way},      {"child", in_a_child},   {"churn", churn},
-                 {"attach", after_attach}, {"race", racing},        {"freed", after_free},
-                 {"calls", many_calls},    {"unseen", unseen_free}, {"busy", always_busy}};
+    } modes[] = {{"ways", every_way},     {"child", in_a_child},
+                 {"churn", churn},        {"attach", after_attach},
+                 {"race", racing},        {"freed", after_free},
+                 {"calls", many_calls},   {"counted", count_in_threads},
+                 {"unseen", unseen_free}, {"busy", always_busy}};
 
     for (size_t i = 0; argc > 1 && i < sizeof modes / sizeof *modes; i++) {
         if (!strcmp(argv[1], modes[i].name))

@@ -156,7 +156,7 @@ static struct allocator_exit compile_exit(struct function *function, s32 first, 
     }
     if (arrlen(recipe) > MAX_RECIPE_LENGTH)
         return (struct allocator_exit){0};
-    return (struct allocator_exit){recipe ? plan_store_ops(function_plan(function), recipe) : 0,
+    return (struct allocator_exit){recipe ? store_ops(function_plan(function), recipe) : 0,
                                    arrlen(recipe), kind};
 }
 
@@ -299,15 +299,6 @@ bool plan_watch_allocators(struct module *module, u32 operations, struct watched
     return has_malloc;
 }
 
-bool site_serves_only_allocations(const struct site *site)
-{
-    u16 descriptive = SITE_STEPPED | SITE_BRANCH | SITE_SLOW_AFTER | SITE_IN_RUNTIME |
-                      SITE_ROUGH_FRAME | SITE_32_BIT | SITE_IN_ITS_STRETCH;
-
-    return (site->flags & ~descriptive) == SITE_IN_ALLOCATOR && !site->enters &&
-           !site->stretch[0] && !site->stretch[1];
-}
-
 void plan_unwatch_allocators(struct plan *plan, enum tracking tracking,
                              const struct watched_site *sites)
 {
@@ -318,7 +309,8 @@ void plan_unwatch_allocators(struct plan *plan, enum tracking tracking,
 
         if (sites[i].value.tracking <= tracking)
             continue;
-        if (site_serves_only_allocations(site) && index != NO_NODE &&
+        /* An exact trace's runs end at whatever sites they meet, so there all of them stay. */
+        if (!plan->settings.is_exact && site_serves_only_allocations(site) && index != NO_NODE &&
             !function->flow->nodes[index].point) {
             retire_site(function, &function->flow->nodes[index]);
             mark_changed(function);

@@ -17,4 +17,3 @@ bool plan_watch_allocators(struct module *module, u32 operations, struct watched
 /* Gives up the sites that `tracking` does not need. */
 void plan_unwatch_allocators(struct plan *plan, enum tracking tracking,
                              const struct watched_site *sites);
-bool site_serves_only_allocations(const struct site *site);

@@ -76,12 +76,18 @@ static void note_change(struct process_heap *heap)
         heap->process->heap_generation++;
 }
 
+/* Whether a new process waits for its probes, so that none of its calls goes unseen. */
+static bool newborns_are_held(const struct session *session)
+{
+    return session->options->command && session->kernel.settings->hold;
+}
+
 static void give_heap(const struct session *session, struct process *process,
                       struct process_heap *heap)
 {
     process->heap = heap;
     heap->process = process;
-    if (!session->kernel.settings->hold) {
+    if (!newborns_are_held(session)) {
         heap->trusted_from_ns = NOT_YET;
         heap->has_older_blocks = true;
     }
@@ -91,7 +97,7 @@ static void give_heap(const struct session *session, struct process *process,
 static void set_allowance(struct session *session)
 {
     volatile struct settings *settings = session->kernel.settings;
-    double budget = session->options->budget;
+    double budget = session->options->budget ?: session->options->burst_budget;
     u64 burst_ns =
         (u64)BURST_ALLOCATIONS * (HITS_PER_ALLOCATION * settings->cheap_hit_ns + RECORDS_NS);
 
@@ -139,7 +145,7 @@ void allocations_start(struct session *session)
         return;
     session->allocations = NEW(struct allocations);
     session->allocations->tracking = session->kernel.settings->tracking = TRACK_BLOCKS;
-    if (reads != WANT_EXACT_READS && session->options->budget && session->meter.busy > BUSY)
+    if (session->options->budget && session->meter.busy > BUSY)
         session->allocations->scouting_until = now_ns() + SCOUTING_NS;
     set_allowance(session);
     watch_live_processes(session);
@@ -202,7 +208,7 @@ void allocations_follow_child(struct session *session, struct process *child,
     if (!allocations || !parent->heap)
         return;
     give_heap(session, child,
-              session->kernel.settings->hold && session->kernel.settings->tracking
+              newborns_are_held(session) && session->kernel.settings->tracking
                   ? heap_of_newborn(allocations, child->pid)
                   : heap_create(allocations));
 }
@@ -322,7 +328,9 @@ void allocations_take_record(struct session *session, const struct allocation_re
     if (!heap || record->losses != allocations->losses)
         return;
     if (record->operation == ALLOCATOR_FORK) {
-        inherit(allocations, heap, (pid_t)record->address);
+        /* After a child has run unseen, none of its blocks is certain. */
+        if (newborns_are_held(session))
+            inherit(allocations, heap, (pid_t)record->address);
         return;
     }
     if (release(heap, record) && tracking_for(record->operation) <= allocations->tracking &&
@@ -365,7 +373,6 @@ static bool endangers_full_trace(struct session *session)
     allocations->spent_ns = spent_ns;
     allocations->spent_at = now;
     return session->options->budget && !session->kernel.settings->sampled &&
-           session->options->reads != WANT_EXACT_READS &&
            session->governing.governor.credit_ns < 0 &&
            allocations->recent_ns > session->options->budget * BURST_OF_BUDGET_NS / 10;
 }
