@@ -8,6 +8,7 @@
 #include <bpf/bpf_core_read.h>
 #include <bpf/bpf_helpers.h>
 
+#include "bpf/shared/allocators.h"
 #include "bpf/shared/evaluator.h"
 #include "bpf/shared/frame.h"
 #include "bpf/shared/records.h"
@@ -103,6 +104,7 @@ struct thread {
     u32 own_samples, rival_samples, rival;
 
     struct lock_call lock;
+    struct allocating allocating;
     struct frame frames[INLINE_FRAMES];
     struct run_state runs;
 };
@@ -195,6 +197,12 @@ u64 has_executed[MAX_PROCESSES / 64]; /* its links outlive a process's exec, but
 static __always_inline void *entry_at(void *table, u32 index)
 {
     return bpf_map_lookup_elem(table, &index);
+}
+
+/* While a link replaces an older one both run for the same trap, the newer first. */
+static __always_inline bool is_repeat(u32 last_site, u32 last_generation, u64 cookie)
+{
+    return last_site == cookie_site(cookie) && last_generation > cookie_generation(cookie);
 }
 
 static __always_inline void add_cost(u64 ns)

@@ -1,4 +1,5 @@
 /* The programs. Everything they do is in the headers beside this file. */
+#include "allocations.h"
 #include "exact.h"
 #include "hit.h"
 #include "hooks.h"
@@ -69,6 +70,8 @@ static __always_inline int take_hit(struct pt_regs *regs, bool is_exact)
     COUNT(*(taken ? &site->hits[1] : &site->hits[0]));
     if (site->flags & SITE_IS_HOOK)
         run_hook(regs, cookie);
+    if (site->flags & SITE_IN_ALLOCATOR && !(*executed_word(process) >> process % 64 & 1))
+        track_allocation(regs, cookie, taken);
     thread = settings.epoch && !(*executed_word(process) >> process % 64 & 1)
                  ? thread_for_site(task, site)
                  : NULL;
@@ -76,8 +79,7 @@ static __always_inline int take_hit(struct pt_regs *regs, bool is_exact)
         add_cost(trap_ns(site) + BPF_IDLE_NS);
         return 0;
     }
-    /* While a link replaces an older one both run for the same trap, the newer first. */
-    if (thread->site == cookie_site(cookie) && thread->generation > cookie_generation(cookie))
+    if (is_repeat(thread->site, thread->generation, cookie))
         return 0;
     thread->site = cookie_site(cookie);
     thread->generation = cookie_generation(cookie);
@@ -85,6 +87,8 @@ static __always_inline int take_hit(struct pt_regs *regs, bool is_exact)
     thread->stretch = taken ? site->stretch[1] : site->stretch[0];
     if (is_exact)
         handle_exact_hit(thread, site, regs, taken);
+    else if (site_serves_only_allocations(site))
+        overlook_hit(thread, site);
     else
         handle_hit(thread, site, regs);
     return 0;
@@ -244,8 +248,10 @@ int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
     if (child->pid != child->tgid || !bpf_map_lookup_elem(&followed_pids, &parent_pid))
         return 0;
     bpf_map_update_elem(&followed_pids, &pid, &none, BPF_ANY);
-    if (!shares_memory)
+    if (!shares_memory) {
         inherit_extent(parent, child);
+        report_fork(parent_pid, pid);
+    }
     announce(shares_memory ? REQUEST_VFORK : REQUEST_CHILD, pid, parent_pid);
     return 0;
 }

@@ -68,6 +68,7 @@ enum event_kind {
     EVENT_WAKE, /* ends the last EVENT_BLOCK */
     EVENT_STACK_PIECE,
     EVENT_RUN, /* a struct run_event */
+    EVENT_ALLOCATION,
     /* The rest are a struct sample_event, after the pieces of its stack if it has one. */
     EVENT_SAMPLE,
     EVENT_HIT,
@@ -125,7 +126,8 @@ enum request_kind {
     REQUEST_FORK,      /* subject: a thread that is about to fork */
     REQUEST_CHILD,     /* subject: the pid of a new child; `process` is its parent's pid */
     REQUEST_VFORK,     /* likewise, for one that borrows its parent's memory */
-    REQUEST_EXEC,      /* subject: the pid */
+    REQUEST_LESS_TRACKING, /* of allocations */
+    REQUEST_EXEC,          /* subject: the pid */
 };
 
 struct request {
@@ -163,6 +165,7 @@ struct counters {
     u64 samples_taken; /* in or out of the extent, once the trace is sampled */
     u64 held_ns;
     u64 calibration_ns;
+    u64 allowance_spent_until, tracking_ns; /* for allocations */
 };
 
 struct settings {
@@ -175,6 +178,11 @@ struct settings {
     bool events, is_exact;
     bool is_resting; /* between the bursts of an exact trace */
     bool reads;      /* from timer samples */
+
+    u32 tracking; /* of allocations */
+    u32 lost_allocations;
+    u32 allowance_divisor;  /* tracking may take this part of the time; 0: any */
+    u64 allowance_saved_ns; /* the longest time whose part can be spent at once */
 
     /* Once the budget cannot pay for every site. */
     bool sampled;

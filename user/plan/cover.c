@@ -283,7 +283,7 @@ bool has_cheap_exit(struct function *function)
     return exit_is_cheap(function, 1);
 }
 
-static bool is_join(const struct flow *flow, s32 index)
+bool is_join(const struct flow *flow, s32 index)
 {
     return flow->predecessors.first[index + 1] - flow->predecessors.first[index] > 1 ||
            flow->nodes[index].flags & NODE_FOREIGN;

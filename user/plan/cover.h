@@ -5,6 +5,8 @@
 
 /* Returns the site's id. */
 u32 place_site(struct function *function, s32 node);
+void retire_site(struct function *function, struct node *node);
+bool is_join(const struct flow *flow, s32 index);
 
 /* Makes every pass through the point be announced exactly once. */
 void cover_point(struct function *function, s32 node);

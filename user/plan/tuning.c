@@ -47,7 +47,7 @@ static bool tally_ways_in(const struct function *function, s32 index, struct tal
     return true;
 }
 
-static void retire_site(struct function *function, struct node *node)
+void retire_site(struct function *function, struct node *node)
 {
     struct plan *plan = function_plan(function);
 
@@ -85,7 +85,8 @@ static bool drop_if_needless(struct function *function, struct node *closer, u32
 {
     const struct site *site = &function_plan(function)->tables.sites[closer->site];
 
-    if (site->stretch[0] || site->stretch[1] || site->enters || site->flags & SITE_AFTER_ROOT ||
+    if (site->stretch[0] || site->stretch[1] || site->enters ||
+        site->flags & (SITE_AFTER_ROOT | SITE_IN_ALLOCATOR) ||
         site->ns_after > (s64)(site_hits(site) * cheap_ns / 2))
         return false;
     hmput(function->module->needless_closers, site->address, true);

@@ -15,7 +15,8 @@ static void set_plugged(struct session *session, bool plugged)
     AUTO_ARRFREE u32 *sites = NULL;
 
     for (u32 id = 1; id < session->plan->published_sites; id++) {
-        if (!(session->kernel.tables.sites[id].flags & (SITE_IS_HOOK | SITE_CALIBRATION)) &&
+        if (!(session->kernel.tables.sites[id].flags &
+              (SITE_IS_HOOK | SITE_CALIBRATION | SITE_IN_ALLOCATOR)) &&
             site_is_plugged(session, id) != plugged)
             arrput(sites, id);
     }

@@ -2,6 +2,7 @@
 
 #include "user/base/clock.h"
 #include "user/base/containers.h"
+#include "user/trace/allocations.h"
 #include "user/trace/exact.h"
 #include "user/trace/naming.h"
 #include "user/trace/reads.h"
@@ -87,13 +88,15 @@ int handle_event(void *context, void *data, size_t size)
     const struct event *raw = data;
     const struct run_event *run = data;
 
+    allocations_check_losses(session);
     if (raw->kind == EVENT_RUN && run->lost_before)
         announce_loss(session,
                       (struct trace_event){.time_ns = run->time_ns,
                                            .pid = session->processes[run->process]->pid,
                                            .tid = run->tid},
                       run->lost_before);
-    else if (raw->kind != EVENT_RUN && raw->kind != EVENT_STACK_PIECE && raw->lost_before)
+    else if (raw->kind != EVENT_RUN && raw->kind != EVENT_STACK_PIECE &&
+             raw->kind != EVENT_ALLOCATION && raw->lost_before)
         announce_loss(
             session,
             (struct trace_event){.time_ns = raw->time_ns, .pid = raw->pid, .tid = raw->tid},
@@ -102,6 +105,8 @@ int handle_event(void *context, void *data, size_t size)
         exact_take_run(session, run);
     else if (raw->kind == EVENT_STACK_PIECE)
         sampled_take_piece(session, data);
+    else if (raw->kind == EVENT_ALLOCATION)
+        allocations_take_record(session, data, size);
     else if (raw->kind == EVENT_WAKE)
         sampled_take_wake(session, raw);
     else if (size == sizeof(struct sample_event) &&

@@ -113,6 +113,7 @@ bool kernel_load(struct kernel *kernel, struct kernel_needs needs, struct error 
     kernel->mutexes = bpf_map__fd(skeleton->maps.mutexes);
     kernel->asked = bpf_map__fd(skeleton->maps.asked);
     kernel->followed_pids = bpf_map__fd(skeleton->maps.followed_pids);
+    kernel->allocator_sites = bpf_map__fd(skeleton->maps.allocator_sites);
     kernel->costs = bpf_map__fd(skeleton->maps.costs);
     kernel->requests = bpf_map__fd(skeleton->maps.requests);
     kernel->events = bpf_map__fd(skeleton->maps.events);

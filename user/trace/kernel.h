@@ -16,6 +16,7 @@ struct kernel {
     volatile struct pmu_state *pmu;
     int site_program, timer_program, load_program;
     int targets, biases, latencies, mutexes, asked, followed_pids, requests, events, costs;
+    int allocator_sites;
     bool has_multi_links;
     u32 max_sites;
 };

@@ -5,6 +5,7 @@
 #include "user/base/text.h"
 #include "user/binary/relocations.h"
 #include "user/plan/exact.h"
+#include "user/trace/allocations.h"
 #include "user/trace/plugging.h"
 #include "user/trace/processes.h"
 #include "user/trace/roots.h"
@@ -147,6 +148,8 @@ static void plan_for(struct session *session, const struct request *request)
     process = session->processes[request->process];
     if (request->kind == REQUEST_CONTEXTS) {
         kernel_grow_contexts(&session->kernel);
+    } else if (request->kind == REQUEST_LESS_TRACKING) {
+        allocations_back_off(session);
     } else if (request->kind == REQUEST_CODE_COPY) {
         clean_copied_code(session, process, request->subject);
     } else if (request->kind == REQUEST_FORK) {

@@ -5,6 +5,7 @@
 #include "user/base/memory.h"
 #include "user/base/text.h"
 #include "user/trace/accesses.h"
+#include "user/trace/allocations.h"
 #include "user/trace/bursts.h"
 #include "user/trace/calibration.h"
 #include "user/trace/collect.h"
@@ -95,6 +96,7 @@ void session_destroy(struct session *session)
     accesses_reset(session);
     ring_buffer__free(session->request_ring);
     ring_buffer__free(session->event_ring);
+    allocations_destroy(session);
     each (process, session->processes)
         process_destroy(*process);
     each (known, session->programs)
@@ -248,6 +250,7 @@ static bool attach(struct session *session)
     rest_from_work(session);
     set_urgency(true);
     governing_start(session);
+    allocations_start(session);
     if (!session->kernel.settings->sampled)
         session->kernel.settings->epoch = session->epoch;
     return !session->failed;
@@ -258,6 +261,7 @@ static bool start_command(struct session *session)
     pid_t pid = session->launch.pid;
 
     session->profile->pid = pid;
+    allocations_start(session);
     session->kernel.settings->epoch = session->epoch;
     return process_follow(session, pid) &&
            (session_is_exact(session) || sample_process(session, pid)) &&

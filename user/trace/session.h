@@ -35,6 +35,8 @@ struct process {
     struct mapping *mappings;
     struct loaded_module *modules;
     struct id_by_address *targets;
+    struct process_heap *heap; /* or NULL */
+    u64 heap_generation;       /* changes whenever heap_place_of() may */
     bool is_live;
     bool borrows_memory; /* a vfork child */
     bool libraries_are_loaded;
@@ -150,6 +152,7 @@ struct session {
     struct bursts bursts;
     struct sampled_tree *sampled;
     struct known_step *unwind_steps;
+    struct allocations *allocations; /* NULL unless they are tracked */
     bool a_root_jumps;
     u64 sample_period_ns;
 

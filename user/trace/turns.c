@@ -3,6 +3,7 @@
 #include "user/base/clock.h"
 #include "user/base/containers.h"
 #include "user/base/memory.h"
+#include "user/trace/allocations.h"
 #include "user/trace/events.h"
 #include "user/trace/processes.h"
 #include "user/trace/requests.h"
@@ -89,6 +90,7 @@ void take_turn(struct session *session, u64 longest_wait_ns)
         if (ready[i].data.u64 != NOT_A_PROCESS)
             on_process_exit(session, session->processes[ready[i].data.u64]);
     }
+    allocations_turn(session);
     link_closer_feed(&session->closer);
     session->should_stop |= session->failed;
 }
