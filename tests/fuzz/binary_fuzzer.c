@@ -2,7 +2,9 @@
  */
 #include "tests/unit/plan_everything.h"
 #include "user/binary/inlined.h"
+#include "user/binary/layout.h"
 #include "user/binary/names.h"
+#include "user/binary/thread_locals.h"
 #include "user/plan/functions.h"
 #include "user/plan/next_read.h"
 
@@ -31,6 +33,26 @@ static void use_each_site(const struct module *module)
     pattern_destroy(&leaf);
 }
 
+static void check_field(void *layout, u32 field, u64 bytes, u64 elements)
+{
+    if (!elements || !bytes || bytes > ((struct layout *)layout)->fields[field].size)
+        abort();
+}
+
+static void use_each_variable(struct binary *binary, bool is_thread_local)
+{
+    const struct symbol *variables =
+        is_thread_local ? binary_thread_locals(binary) : binary_variables(binary);
+
+    each (variable, variables) {
+        struct layout *layout = layout_create(binary, variable, is_thread_local, 0);
+
+        for (u64 offset = 0; layout && offset < 64; offset += 7)
+            layout_visit(layout, offset, variable->size >> offset / 7, check_field, layout);
+        layout_destroy(layout);
+    }
+}
+
 int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
 {
     AUTO_CLOSE int file = memfd_create("input", 0);
@@ -41,8 +63,12 @@ int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
     if (write(file, data, size) != (ssize_t)size)
         abort();
     binary = binary_create(path, "input", &error);
-    if (binary)
+    if (binary) {
         plan_everything(binary, use_each_site);
+        use_each_variable(binary, false);
+        use_each_variable(binary, true);
+        binary_thread_local_clues(binary);
+    }
     binary_destroy(binary);
     return 0;
 }

@@ -7,6 +7,7 @@
 #include "user/binary/relocations.h"
 #include "user/binary/symbols.h"
 #include "user/binary/unwind.h"
+#include "user/binary/variables.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -40,8 +41,12 @@ static bool read_segments(struct binary *binary, const char *path, struct error 
 
     binary->image = (const u8 *)elf_rawfile(binary->elf, &binary->image_size);
     for (int i = 0; gelf_getphdr(binary->elf, i, &header); i++) {
-        if (header.p_type == PT_TLS)
+        if (header.p_type == PT_TLS) {
+            binary->thread_local_used = header.p_memsz;
             binary->thread_local_size = header.p_memsz + header.p_align;
+            binary->thread_local_depth = header.p_memsz + (-(header.p_vaddr + header.p_memsz) &
+                                                           (MAX(header.p_align, 1) - 1));
+        }
         if (header.p_type != PT_LOAD)
             continue;
         if (header.p_filesz && (header.p_offset > binary->image_size ||
@@ -110,6 +115,7 @@ void binary_destroy(struct binary *binary)
 {
     if (!binary)
         return;
+    variable_index_destroy(binary->variables);
     line_table_destroy(binary->lines);
     relocation_table_destroy(binary->relocations);
     unwind_table_destroy(binary->unwind);

@@ -19,8 +19,10 @@ struct binary {
     const u8 *image;
     size_t image_size;
     struct segment *segments;
-    const char *soname; /* or NULL */
-    u64 thread_local_size, global_offset_table;
+    const char *soname;                       /* or NULL */
+    u64 thread_local_used, thread_local_size; /* without and with room for its alignment */
+    u64 thread_local_depth; /* a program's block begins this far below the thread pointer */
+    u64 global_offset_table;
     u8 word; /* bytes in a pointer */
     bool position_independent;
     bool is_static; /* has its C library built in */
@@ -33,6 +35,7 @@ struct binary {
     struct unwind_table *unwind;
     struct relocation_table *relocations;
     struct line_table *lines;
+    struct variable_index *variables;
 };
 
 /* Reads the file at `path`. `known_as` is where its users, and its debug link, think it is. */

@@ -46,16 +46,32 @@ void line_table_destroy(struct line_table *table)
     free(table);
 }
 
-bool binary_source_line(struct binary *binary, u64 address, struct source_line *line)
+static struct unit_range *range_at(struct binary *binary, u64 address)
 {
     struct line_table *table = line_table(binary);
     ptrdiff_t index = arrfloor(table->ranges, address - table->bias);
-    struct unit_range *range = index >= 0 ? &table->ranges[index] : NULL;
+
+    return index >= 0 && address - table->bias < table->ranges[index].end ? &table->ranges[index]
+                                                                          : NULL;
+}
+
+bool binary_unit_at(struct binary *binary, u64 address, Dwarf_Die *unit)
+{
+    const struct unit_range *range = range_at(binary, address);
+
+    if (range)
+        *unit = range->unit;
+    return range;
+}
+
+bool binary_source_line(struct binary *binary, u64 address, struct source_line *line)
+{
+    struct unit_range *range = range_at(binary, address);
     Dwarf_Line *found;
 
-    if (!range || address - table->bias >= range->end)
+    if (!range)
         return false;
-    found = dwarf_getsrc_die(&range->unit, address - table->bias);
+    found = dwarf_getsrc_die(&range->unit, address - binary->lines->bias);
     line->path = found ? dwarf_linesrc(found, NULL, NULL) : NULL;
     line->unit = dwarf_diename(&range->unit) ?: "";
     return line->path && !dwarf_lineno(found, &line->number);

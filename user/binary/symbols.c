@@ -7,7 +7,7 @@
 #include <string.h>
 
 struct symbol_table {
-    struct symbol *functions, *variables;
+    struct symbol *functions, *variables, *thread_locals;
     struct {
         const char *key;
         const struct symbol **value;
@@ -36,6 +36,9 @@ static void add_symbol(struct symbol_table *table, const GElf_Sym *entry, struct
         arrput(table->variables, symbol);
     else if (type != STT_TLS && type != STT_SECTION)
         arrput(table->functions, symbol);
+    symbol.address = entry->st_value;
+    if (type == STT_TLS)
+        arrput(table->thread_locals, symbol);
 }
 
 static void add_exported_symbols(struct binary *binary)
@@ -123,6 +126,7 @@ static struct symbol_table *symbol_table(struct binary *binary)
         add_all_symbols(binary);
         sort_and_merge(binary->symbols->functions);
         sort_and_merge(binary->symbols->variables);
+        sort_and_merge(binary->symbols->thread_locals);
     }
     return binary->symbols;
 }
@@ -136,6 +140,7 @@ void symbol_table_destroy(struct symbol_table *table)
     shfree(table->exports);
     arrfree(table->functions);
     arrfree(table->variables);
+    arrfree(table->thread_locals);
     free_strings(table->unversioned_names);
     free(table);
 }
@@ -148,6 +153,11 @@ const struct symbol *binary_functions(struct binary *binary)
 const struct symbol *binary_variables(struct binary *binary)
 {
     return symbol_table(binary)->variables;
+}
+
+const struct symbol *binary_thread_locals(struct binary *binary)
+{
+    return symbol_table(binary)->thread_locals;
 }
 
 const struct symbol *symbol_at_or_before(const struct symbol *symbols, u64 address)
@@ -173,6 +183,17 @@ const struct symbol *symbol_containing(const struct symbol *symbols, u64 address
     while (symbol && address - symbol->address >= symbol->size)
         symbol = symbol_next_alias(symbols, symbol);
     return symbol;
+}
+
+void symbol_gap(const struct symbol *symbols, u64 address, u64 *start, u64 *end)
+{
+    ptrdiff_t next = arrfloor(symbols, address) + 1;
+
+    for (const struct symbol *before = symbol_at_or_before(symbols, address); before;
+         before = symbol_next_alias(symbols, before))
+        *start = MAX(*start, before->address + before->size);
+    if (next < arrlen(symbols))
+        *end = MIN(*end, symbols[next].address);
 }
 
 const struct symbol *symbol_next_alias(const struct symbol *symbols, const struct symbol *symbol)

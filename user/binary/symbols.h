@@ -12,14 +12,18 @@ struct symbol {
     bool is_weak;
 };
 
-/* Both are vectors sorted by address, with the best-known of several names first. */
+/* These are vectors sorted by address, with the best-known of several names first. */
 const struct symbol *binary_functions(struct binary *binary);
 const struct symbol *binary_variables(struct binary *binary);
+/* Their addresses are offsets in the file's block of thread-local storage. */
+const struct symbol *binary_thread_locals(struct binary *binary);
 
 /* The best-named of the symbols that start last, at or before `address`. */
 const struct symbol *symbol_at_or_before(const struct symbol *symbols, u64 address);
 const struct symbol *symbol_starting_at(const struct symbol *symbols, u64 address);
 const struct symbol *symbol_containing(const struct symbol *symbols, u64 address);
+/* Narrows the range around `address`, which is in no symbol, until none of it is. */
+void symbol_gap(const struct symbol *symbols, u64 address, u64 *start, u64 *end);
 /* The next name of the same address, or NULL. */
 const struct symbol *symbol_next_alias(const struct symbol *symbols, const struct symbol *symbol);
 const struct symbol *symbol_named(const struct symbol *symbols, const char *name);
