@@ -8,10 +8,7 @@ struct Empty {
 
 struct Base {
     int id;
-    char mark;
-    Base()
-    {
-    }
+    char mark = 0; /* such a base lets the next member into its padding */
 };
 
 struct Point {

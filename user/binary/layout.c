@@ -266,17 +266,16 @@ static void visit_part(const struct visit *visit, u32 index, u64 start, u64 end,
                 visit_part(visit, member->part, MAX(start, member->start) - member->start,
                            MIN(end, member->end) - member->start, elements);
         }
-    } else if (part->element) {
-        u64 first = start % part->stride, left = end - start;
-        u64 head = first || left < part->stride ? MIN(left, part->stride - first) : 0;
+    } else if (part->stride) {
+        u64 stride = part->stride, first = start % stride, left = end - start;
+        u64 head = MIN(left, stride - first);
 
-        if (head)
-            visit_part(visit, part->element, first, first + head, elements);
+        visit_part(visit, part->element, first, first + head, elements);
         left -= head;
-        if (left >= part->stride)
-            visit_part(visit, part->element, 0, part->stride, elements * (left / part->stride));
-        if (left && left % part->stride)
-            visit_part(visit, part->element, 0, left % part->stride, elements);
+        if (left >= stride)
+            visit_part(visit, part->element, 0, stride, elements * (left / stride));
+        if (left && left % stride)
+            visit_part(visit, part->element, 0, left % stride, elements);
     } else {
         visit->visit(visit->context, part->field, end - start, elements);
     }

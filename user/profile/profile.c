@@ -27,7 +27,16 @@ void profile_destroy(struct profile *profile)
     arrfree(profile->nodes);
     arrfree(profile->roots);
     arrfree(profile->notes);
+    each (object, profile->objects) {
+        arrfree(object->touched.ranges);
+        arrfree(object->fields);
+        arrfree(object->allocated_at);
+    }
     arrfree(profile->objects);
+    arrfree(profile->footprints);
+    arrfree(profile->blocks);
+    arrfree(profile->lines);
+    arrfree(profile->unknown_accesses);
     arrfree(profile->instructions);
     arrfree(profile->mutexes);
     shfree(profile->strings);
@@ -73,6 +82,7 @@ struct call_node *profile_add_node(struct profile *profile, struct call_node *pa
 {
     struct call_node *node = NEW(struct call_node);
 
+    node->id = arrlen(profile->nodes);
     node->parent = parent;
     arrput(profile->nodes, node);
     if (parent)
@@ -93,18 +103,60 @@ static int compare_nodes(const void *left, const void *right)
            strcmp(a->function, b->function);
 }
 
+static int compare_accesses(const struct access_counts *a, const struct access_counts *b)
+{
+    return COMPARE(b->reads + b->writes, a->reads + a->writes);
+}
+
 static int compare_objects(const void *left, const void *right)
 {
     const struct data_object *a = left, *b = right;
 
-    return COMPARE(b->reads, a->reads) ?: strcmp(a->name, b->name);
+    return compare_accesses(&a->accesses, &b->accesses) ?: strcmp(a->name, b->name);
+}
+
+static int compare_fields(const void *left, const void *right)
+{
+    const struct object_field *a = left, *b = right;
+
+    return compare_accesses(&a->accesses, &b->accesses) ?: COMPARE(a->offset, b->offset);
 }
 
 static int compare_instructions(const void *left, const void *right)
 {
     const struct reading_instruction *a = left, *b = right;
 
-    return COMPARE(b->reads, a->reads) ?: COMPARE(a->offset, b->offset);
+    return compare_accesses(&a->accesses, &b->accesses) ?: COMPARE(a->offset, b->offset);
+}
+
+static int compare_footprints(const void *left, const void *right)
+{
+    const struct ranked_footprint *a = left, *b = right;
+
+    return COMPARE(b->footprint.bytes, a->footprint.bytes) ?:
+           COMPARE(a->node->id, b->node->id) ?: COMPARE(a->tid, b->tid);
+}
+
+static int compare_blocks(const void *left, const void *right)
+{
+    const struct basic_block *a = left, *b = right;
+
+    return COMPARE(b->count, a->count) ?: strcmp(a->module, b->module) ?: COMPARE(a->offset, b->offset);
+}
+
+static int compare_lines(const void *left, const void *right)
+{
+    const struct line_counts *a = left, *b = right;
+
+    return COMPARE(b->count, a->count) ?: COMPARE(b->instructions, a->instructions) ?:
+           compare_accesses(&a->accesses, &b->accesses) ?: strcmp(a->file, b->file) ?: COMPARE(a->number, b->number);
+}
+
+static int compare_unknown_accesses(const void *left, const void *right)
+{
+    const struct unknown_access *a = left, *b = right;
+
+    return COMPARE(b->count, a->count) ?: COMPARE(a->offset, b->offset);
 }
 
 static int compare_mutexes(const void *left, const void *right)
@@ -142,8 +194,41 @@ void profile_finish(struct profile *profile)
         (*node)->total_error_ns += (*node)->parent ? llround((*node)->sampling_error_ns) : 0;
     arrsort(profile->roots, compare_nodes);
     arrsort(profile->objects, compare_objects);
+    each (object, profile->objects)
+        arrsort(object->fields, compare_fields);
     arrsort(profile->instructions, compare_instructions);
+    arrsort(profile->footprints, compare_footprints);
+    arrsort(profile->blocks, compare_blocks);
+    arrsort(profile->lines, compare_lines);
+    arrsort(profile->unknown_accesses, compare_unknown_accesses);
     arrsort(profile->mutexes, compare_mutexes);
+}
+
+void access_counts_add(struct access_counts *sum, const struct access_counts *counts)
+{
+    sum->reads += counts->reads;
+    sum->read_bytes += counts->read_bytes;
+    sum->writes += counts->writes;
+    sum->write_bytes += counts->write_bytes;
+    for (int level = 0; level < CACHE_LEVELS; level++)
+        sum->levels[level] += counts->levels[level];
+    sum->timed_reads += counts->timed_reads;
+    sum->latency_cycles += counts->latency_cycles;
+}
+
+u64 access_counts_leveled(const struct access_counts *counts)
+{
+    u64 reads = 0;
+
+    for (int level = LEVEL_L1; level < CACHE_LEVELS; level++)
+        reads += counts->levels[level];
+    return reads;
+}
+
+const char *cache_level_name(enum cache_level level)
+{
+    return (const char *const[]){"unknown", "l1",  "fill_buffer", "l2",
+                                 "l3",      "ram", "remote",      "other"}[level];
 }
 
 u64 profile_call_count(const struct profile *profile)

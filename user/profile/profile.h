@@ -6,9 +6,39 @@
 #include <stddef.h>
 
 #define UNBOUNDED (~0UL)
+#define STRIP_CELLS 32
+
+/* Where a sampled read found its data. */
+enum cache_level {
+    LEVEL_UNKNOWN,
+    LEVEL_L1,
+    LEVEL_FILL_BUFFER, /* missed L1, but was already on its way */
+    LEVEL_L2,
+    LEVEL_L3,
+    LEVEL_RAM,
+    LEVEL_REMOTE, /* another socket's cache or memory */
+    LEVEL_OTHER,  /* I/O, uncached or persistent memory */
+    CACHE_LEVELS
+};
+
+struct access_counts {
+    u64 reads, read_bytes;
+    u64 writes, write_bytes; /* only with footprints */
+    /* Of the reads, where the source says. */
+    u64 levels[CACHE_LEVELS];
+    u64 timed_reads, latency_cycles;
+};
+
+/* Of a context with its callees, and without stack accesses. */
+struct footprint {
+    u64 bytes, lines, pages; /* distinct ones */
+    u64 accessed_bytes, read_after_write_bytes;
+    u64 stack_bytes; /* how far below its root's return address the stack went */
+};
 
 /* One calling context: a callee, reached from one line of one context of its caller. */
 struct call_node {
+    u32 id; /* its index in the profile's nodes */
     const char *function, *module, *site;
     u64 offset; /* the function's address in its module's file */
     struct call_node *parent;
@@ -16,7 +46,8 @@ struct call_node {
     u64 calls, unwound;
     u64 total_ns, self_ns;
     u64 total_error_ns, self_error_ns; /* how far the probes' cost and late closing may move them */
-    u64 reads, read_bytes;
+    struct access_counts accesses;     /* its own */
+    struct footprint footprint;
     u64 blocked_ns, preempted_ns; /* parts of self_ns; of total_ns once finished */
     double sampling_error_ns;     /* adds up in squares */
     bool estimated;
@@ -36,19 +67,6 @@ enum read_source {
     READS_EXACT
 };
 
-/* Where a sampled read found its data. */
-enum cache_level {
-    LEVEL_UNKNOWN,
-    LEVEL_L1,
-    LEVEL_FILL_BUFFER, /* missed L1, but was already on its way */
-    LEVEL_L2,
-    LEVEL_L3,
-    LEVEL_RAM,
-    LEVEL_REMOTE, /* another socket's cache or memory */
-    LEVEL_OTHER,  /* I/O, uncached or persistent memory */
-    CACHE_LEVELS
-};
-
 enum object_kind {
     OBJECT_STATIC,
     OBJECT_HEAP,
@@ -57,18 +75,67 @@ enum object_kind {
     OBJECT_MAPPING
 };
 
+struct object_field {
+    const char *name; /* with the object's: table[].key */
+    u64 offset, size; /* in the first element of each array that it is in */
+    struct access_counts accesses;
+};
+
+struct offset_range {
+    u64 start, end;
+};
+
+struct touched_offsets {
+    struct offset_range *ranges; /* vector, ascending; NULL for an object without a start */
+    u64 closed_gap;              /* gaps up to this long are closed, to keep the ranges few */
+    u64 bytes;
+    u64 span, cell_size;
+    u64 cells[STRIP_CELLS]; /* the bytes touched in each equal part of the span */
+};
+
 struct data_object {
     enum object_kind kind;
     const char *name;
-    const char *module; /* NULL unless static */
-    u64 size;           /* 0 if not known */
-    u64 reads, read_bytes;
+    const char *module; /* NULL unless it has a symbol */
+    u64 size;           /* 0 if not known; of heap blocks, the largest */
+    struct access_counts accesses;
+    u64 footprint_bytes;
+    struct touched_offsets touched;
+    struct object_field *fields; /* vector of those that were accessed */
+    /* For heap blocks. */
+    const char **allocated_at; /* vector, innermost first */
+    u64 blocks, allocated_bytes;
 };
 
 struct reading_instruction {
     const char *function, *module, *site;
     u64 offset; /* its address in the module's file */
-    u64 reads, read_bytes;
+    struct access_counts accesses;
+};
+
+struct ranked_footprint {
+    const struct call_node *node;
+    u32 pid, tid; /* 0 for all threads together */
+    struct footprint footprint;
+};
+
+struct basic_block {
+    const char *function, *module, *site;
+    u64 offset, last_offset; /* of its first and its last instruction */
+    u64 instructions, count;
+};
+
+struct line_counts {
+    const char *file, *function, *module;
+    u32 number;
+    u64 count;        /* of its most executed instruction; only from an exact trace */
+    u64 instructions; /* executed in all */
+    struct access_counts accesses;
+};
+
+struct unknown_access {
+    const char *function, *module, *site, *reason;
+    u64 offset, count;
 };
 
 struct mutex {
@@ -99,14 +166,18 @@ struct profile {
     bool is_sampled;
     struct probe_statistics probes;
     enum read_source read_source;
-    bool has_footprints;
-    u64 read_count;
+    bool has_footprints, footprints_are_by_thread;
+    struct access_counts accesses;
 
     /* Vectors, each with what matters most first. */
     const char **notes;
     struct call_node **roots;
     struct data_object *objects;
     struct reading_instruction *instructions;
+    struct ranked_footprint *footprints;
+    struct basic_block *blocks;
+    struct line_counts *lines;
+    struct unknown_access *unknown_accesses;
     struct mutex *mutexes;
 
     struct call_node **nodes; /* all of them, parents before children */
@@ -127,6 +198,10 @@ struct call_node *profile_add_node(struct profile *profile, struct call_node *pa
 /* Adds up the totals and sorts everything. */
 void profile_finish(struct profile *profile);
 
+void access_counts_add(struct access_counts *sum, const struct access_counts *counts);
+/* Reads whose cache level is known. */
+u64 access_counts_leveled(const struct access_counts *counts);
+const char *cache_level_name(enum cache_level level);
 u64 profile_call_count(const struct profile *profile);
 const char *object_kind_name(enum object_kind kind);
 const char *read_source_name(enum read_source source);

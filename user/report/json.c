@@ -1,38 +1,22 @@
 /* Written as it goes: a tree of a million nodes would take gigabytes as Jansson objects. */
 #include "user/base/containers.h"
-#include "user/report/json_strings.h"
-#include "user/report/report.h"
-
-struct json {
-    FILE *out;
-    struct json_strings *strings;
-};
-
-static const char *quoted(struct json *json, const char *text)
-{
-    return json_quoted(&json->strings, text);
-}
+#include "user/report/json_output.h"
 
 static const char *boolean(bool value)
 {
     return value ? "true" : "false";
 }
 
-static const char *separator(const void *item, const void *first)
-{
-    return item == first ? "\n" : ",\n";
-}
-
 static void write_root_figures(struct json *json, const struct call_node *root)
 {
-    fprintf(json->out, "\"calls_min\":%lu,", root->calls_min);
+    fprintf(json->out, ",\"calls_min\":%lu,", root->calls_min);
     if (root->calls_max == UNBOUNDED)
         fputs("\"calls_max\":null,", json->out);
     else
         fprintf(json->out, "\"calls_max\":%lu,", root->calls_max);
     fprintf(json->out,
             "\"timed_calls\":%lu,\"p50_ns\":%lu,\"p99_ns\":%lu,\"max_ns\":%lu,\"latency_error_ns\":"
-            "%lu,",
+            "%lu",
             root->timed_calls, root->p50_ns, root->p99_ns, root->max_ns, root->latency_error_ns);
 }
 
@@ -51,38 +35,16 @@ static void write_nodes(struct json *json, struct call_node *const *nodes)
                 node->offset, quoted(json, node->site), node->calls, boolean(node->estimated),
                 boolean(node->recursive), node->unwound, node->total_ns, node->self_ns,
                 node->total_error_ns, node->self_error_ns);
-        fprintf(json->out, "\"counted\":%s,\"blocked_ns\":%lu,\"preempted_ns\":%lu,",
+        fprintf(json->out, "\"counted\":%s,\"blocked_ns\":%lu,\"preempted_ns\":%lu",
                 boolean(node->counted), node->blocked_ns, node->preempted_ns);
         if (!node->parent)
             write_root_figures(json, node);
-        fprintf(json->out, "\"reads\":%lu,\"read_bytes\":%lu,\"children\":", node->reads,
-                node->read_bytes);
+        write_node_memory(json, node);
+        fputs(",\"children\":", json->out);
         write_nodes(json, node->children);
         fputc('}', json->out);
     }
     fputc(']', json->out);
-}
-
-static void write_reads(struct json *json, const struct profile *profile)
-{
-    fprintf(json->out, "\"reads\":{\"source\":\"%s\",\"count\":%lu,\"objects\":[",
-            read_source_name(profile->read_source), profile->read_count);
-    each (object, profile->objects)
-        fprintf(json->out,
-                "%s{\"kind\":\"%s\",\"name\":%s,\"module\":%s,\"size\":%lu,\"reads\":%lu,"
-                "\"read_bytes\":%lu}",
-                separator(object, profile->objects), object_kind_name(object->kind),
-                quoted(json, object->name), quoted(json, object->module), object->size,
-                object->reads, object->read_bytes);
-    fputs("],\"instructions\":[", json->out);
-    each (instruction, profile->instructions)
-        fprintf(json->out,
-                "%s{\"function\":%s,\"module\":%s,\"offset\":\"0x%lx\",\"site\":%s,\"reads\":%lu,"
-                "\"read_bytes\":%lu}",
-                separator(instruction, profile->instructions), quoted(json, instruction->function),
-                quoted(json, instruction->module), instruction->offset,
-                quoted(json, instruction->site), instruction->reads, instruction->read_bytes);
-    fputs("]}", json->out);
 }
 
 static void write_locks(struct json *json, const struct profile *profile)
@@ -101,7 +63,7 @@ static void write_locks(struct json *json, const struct profile *profile)
 void report_json(FILE *out, const struct profile *profile)
 {
     const struct probe_statistics *probes = &profile->probes;
-    struct json json = {.out = out};
+    struct json json = {.out = out, .profile = profile};
     char budget[32] = "null";
 
     if (profile->budget)
@@ -120,8 +82,7 @@ void report_json(FILE *out, const struct profile *profile)
         fprintf(out, "%s%s", separator(note, profile->notes), quoted(&json, *note));
     fputs("],\n\"roots\":", out);
     write_nodes(&json, profile->roots);
-    fputs(",\n", out);
-    write_reads(&json, profile);
+    write_memory(&json);
     fputs(",\n", out);
     write_locks(&json, profile);
     fputs("}\n", out);

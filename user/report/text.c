@@ -2,12 +2,9 @@
 #include "user/base/text.h"
 #include "user/base/containers.h"
 #include "user/base/memory.h"
-#include "user/report/text_tree.h"
+#include "user/report/text_memory.h"
 
 #include <string.h>
-
-#define MAX_LISTED 5
-#define HEADING_WIDTH 23
 
 /* Where the error is larger than the figure, only an upper bound is worth showing. */
 static struct short_text latency(u64 ns, u64 error_ns, struct text_marks *marks)
@@ -46,55 +43,13 @@ static void print_root(FILE *out, const struct profile *profile, const struct ca
                 text_percent(total - (double)(root->blocked_ns + root->preempted_ns), total).text,
                 text_percent((double)root->blocked_ns, total).text,
                 text_percent((double)root->preempted_ns, total).text);
-    fputs(root->calls ? "\n\n" : "\n", out);
+    fputc('\n', out);
     if (root->calls) {
+        if (profile->has_footprints)
+            print_root_footprint(out, root);
+        fputc('\n', out);
         print_tree(out, profile, root, layout, marks);
         fputc('\n', out);
-    }
-}
-
-/* Starts row `index` of a list, or returns false once the list is long enough. */
-static bool begin_list_row(FILE *out, const char *heading, ptrdiff_t index, ptrdiff_t count,
-                           struct text_layout layout, struct text_marks *marks)
-{
-    print_padded(out, index ? "" : heading, -HEADING_WIDTH);
-    if (layout.every_row || index < MAX_LISTED || count == MAX_LISTED + 1)
-        return true;
-    fprintf(out, "… %s more\n", text_count(count - index).text);
-    marks->hidden_rows = true;
-    return false;
-}
-
-static void print_reads(FILE *out, const struct profile *profile, struct text_layout layout,
-                        struct text_marks *marks)
-{
-    AUTO_FREE char *heading = xasprintf("Reads (%s sample%s)", text_count(profile->read_count).text,
-                                        profile->read_count == 1 ? "" : "s");
-    double all = (double)profile->read_count;
-
-    each (object, profile->objects) {
-        if (!begin_list_row(out, heading, object - profile->objects, arrlen(profile->objects),
-                            layout, marks))
-            break;
-        fprintf(out, "%4s  %s", text_percent((double)object->reads, all).text, object->name);
-        if (object->kind == OBJECT_STATIC)
-            fprintf(out, " (static, %s)", text_bytes(object->size).text);
-        else if (object->name[0] != '[')
-            fprintf(out, " (%s)", object_kind_name(object->kind));
-        fputc('\n', out);
-    }
-    each (instruction, profile->instructions) {
-        AUTO_FREE char *function = abbreviated(instruction->function);
-        bool has_line = strchr(instruction->site, ':') && !strchr(instruction->site, '+');
-
-        if (!begin_list_row(out, "Read by", instruction - profile->instructions,
-                            arrlen(profile->instructions), layout, marks))
-            break;
-        fprintf(out, "%4s  %s%s%s  (%s at %s:0x%lx)\n",
-                text_percent((double)instruction->reads, all).text, function, has_line ? "  " : "",
-                has_line ? instruction->site : "",
-                text_bytes(instruction->read_bytes / instruction->reads).text, instruction->module,
-                instruction->offset);
     }
 }
 
@@ -155,13 +110,23 @@ static void print_footer(FILE *out, const struct profile *profile, const struct 
               out);
     if (marks->recursion)
         fputs("↻ recursion: its time and callees are in the row of the same name above it.\n", out);
+    if (marks->strip)
+        fputs(profile->read_source == READS_EXACT
+                  ? "·▁▄█ offsets: how much of each part of the object was touched, from its start "
+                    "to its end.\n"
+                  : "·▪ offsets: the parts of the object that had a sample, from its start to its "
+                    "end.\n",
+              out);
     if (marks->hidden_rows)
         fputs("… more rows: --all shows them.\n", out);
     if (next) {
         AUTO_FREE char *function = text_shell_word(next->function);
 
-        fprintf(out, "Next: fnbpf -f %s %s%s\n", function, next->parent ? "" : "--events -n 1 ",
-                profile->target_arguments);
+        fprintf(out, "Next: fnbpf -f %s %s%s%s\n", function,
+                profile->has_footprints               ? "--footprint "
+                : profile->read_source == READS_EXACT ? "--reads=exact "
+                                                      : "",
+                next->parent ? "" : "--events -n 1 ", profile->target_arguments);
     }
 }
 
@@ -171,7 +136,7 @@ void report_text(FILE *out, const struct profile *profile, struct text_layout la
 
     each (root, profile->roots)
         print_root(out, profile, *root, layout, &marks);
-    print_reads(out, profile, layout, &marks);
+    print_memory(out, profile, layout, &marks);
     print_locks(out, profile, layout, &marks);
     if (profile->objects || profile->mutexes)
         fputc('\n', out);

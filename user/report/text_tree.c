@@ -7,7 +7,9 @@
 #include <string.h>
 
 #define MAX_ROWS 50
+#define MAX_LISTED 5
 #define FIGURES_WIDTH 38
+#define EXTRA_WIDTH 11 /* the column of footprints or latencies */
 #define LONG_NAME 48
 #define MIN_NAME_WIDTH 24
 
@@ -46,6 +48,17 @@ void print_padded(FILE *out, const char *text, int width)
     fprintf(out, "%*s%s%*s", width > 0 ? padding : 0, "", text, width < 0 ? padding : 0, "");
 }
 
+bool begin_list_row(FILE *out, const char *heading, ptrdiff_t index, ptrdiff_t count,
+                    struct text_layout layout, struct text_marks *marks)
+{
+    print_padded(out, index ? "" : heading, -HEADING_WIDTH);
+    if (layout.every_row || index < MAX_LISTED || count == MAX_LISTED + 1)
+        return true;
+    fprintf(out, "… %s more\n", text_count(count - index).text);
+    marks->hidden_rows = true;
+    return false;
+}
+
 /* A long C++ name without its template arguments, parameters and return type. */
 char *abbreviated(const char *name)
 {
@@ -74,6 +87,8 @@ char *abbreviated(const char *name)
 
 static bool is_heavier(const struct call_node *a, const struct call_node *b)
 {
+    if (a->footprint.bytes != b->footprint.bytes)
+        return a->footprint.bytes > b->footprint.bytes;
     return a->total_ns != b->total_ns ? a->total_ns > b->total_ns : a->calls > b->calls;
 }
 
@@ -145,8 +160,7 @@ static void add_rows(struct table *table, const struct call_node *node, const ch
     }
 }
 
-/* The site as it fits on one row: its caller's name is on the row above. */
-static const char *short_site(const struct call_node *node)
+const char *short_site(const struct call_node *node)
 {
     size_t length = node->parent ? strlen(node->parent->function) : 0;
 
@@ -164,6 +178,21 @@ static char *call_count(u64 calls, bool estimated)
     while (estimated && calls / unit >= 1000)
         unit *= 10;
     return concat(estimated ? "~" : "", text_count((calls + unit / 2) / unit * unit).text, NULL);
+}
+
+static const char *extra_heading(const struct profile *profile)
+{
+    return profile->has_footprints ? "footprint" : profile->accesses.timed_reads ? "cycles" : NULL;
+}
+
+static struct short_text extra_figure(const struct profile *profile, const struct call_node *node)
+{
+    const struct access_counts *counts = &node->accesses;
+
+    if (profile->has_footprints)
+        return node->footprint.bytes ? text_bytes(node->footprint.bytes) : (struct short_text){""};
+    return counts->timed_reads ? text_count(counts->latency_cycles / counts->timed_reads)
+                               : (struct short_text){""};
 }
 
 static void print_row(FILE *out, const struct row *row, const struct profile *profile,
@@ -184,11 +213,14 @@ static void print_row(FILE *out, const struct row *row, const struct profile *pr
                  node && has_time ? text_percent((double)node->self_ns, (double)root->total_ns).text
                                   : "",
                  6);
-    print_padded(out,
-                 node && node->reads
-                     ? text_percent((double)node->reads, (double)profile->read_count).text
-                     : "",
-                 7);
+    print_padded(
+        out,
+        node && node->accesses.reads
+            ? text_percent((double)node->accesses.reads, (double)profile->accesses.reads).text
+            : "",
+        7);
+    if (extra_heading(profile))
+        print_padded(out, node ? extra_figure(profile, node).text : "", EXTRA_WIDTH);
     fputs("  ", out);
     print_padded(out, row->label, node && *node->site ? -label_width : 0);
     if (node && *node->site)
@@ -206,6 +238,7 @@ void print_tree(FILE *out, const struct profile *profile, const struct call_node
 {
     struct table table = {.marks = marks};
     int label_width = 0, site_width = 0;
+    int figures_width = FIGURES_WIDTH + (extra_heading(profile) ? EXTRA_WIDTH : 0);
 
     if (!layout.every_row)
         choose_rows(&table, root);
@@ -215,8 +248,11 @@ void print_tree(FILE *out, const struct profile *profile, const struct call_node
         site_width = MAX(site_width, row->node ? text_width(short_site(row->node)) : 0);
     }
     label_width =
-        MIN(label_width, MAX(layout.columns - FIGURES_WIDTH - site_width - 2, MIN_NAME_WIDTH));
-    fputs("       calls      total  self  reads  function\n", out);
+        MIN(label_width, MAX(layout.columns - figures_width - site_width - 2, MIN_NAME_WIDTH));
+    fputs("       calls      total  self  reads", out);
+    if (extra_heading(profile))
+        print_padded(out, extra_heading(profile), EXTRA_WIDTH);
+    fputs("  function\n", out);
     each (row, table.rows) {
         print_row(out, row, profile, root, label_width, marks);
         free(row->label);

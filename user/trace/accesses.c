@@ -1,146 +1,219 @@
+/*
+ * An exact trace comes through here hundreds of millions of times, so each look-up is skipped while
+ * its last answer holds: the thread's, the context's, and for each instruction the data object's.
+ */
 #include "user/trace/accesses.h"
 
-#include "user/base/containers.h"
+#include "user/analysis/footprints.h"
 #include "user/base/memory.h"
-#include "user/base/text.h"
-#include "user/binary/names.h"
-#include "user/binary/relocations.h"
-#include "user/trace/naming.h"
-#include "user/trace/processes.h"
+#include "user/trace/code_counts.h"
 
-#include <string.h>
-
-#define RED_ZONE 128
-#define THREAD_CONTROL_BLOCK 2304 /* glibc's; the thread pointer is at its start */
-
-struct read_key {
-    const void *place;
-    u64 detail;
+struct thread {
+    u64 key; /* its process's index and its tid */
+    struct thread_places places;
+    struct byte_set written;
 };
 
-struct read_index {
-    struct read_key key;
-    size_t value; /* into the profile's vector, plus one */
+/* The accesses of one context. */
+struct tally {
+    struct access_counts counts;
+    struct call_node *node;
+    u64 last_thread;
+    u32 last_part; /* plus one */
 };
 
-static bool identify_static(struct session *session, const struct process *process, u64 address,
-                            struct data_object *object)
+struct part_key {
+    u64 thread, tally;
+};
+
+struct accesses {
+    struct places places;
+    struct code_counts code;
+    struct thread *threads, *last_thread;
+    struct tally *tallies;
+    struct footprint_part *parts;
+    struct {
+        struct part_key key;
+    } * part_index; /* in the same order */
+};
+
+static struct accesses *accesses_of(struct session *session)
 {
-    const struct loaded_module *loaded = process_module_at(process, address);
-    const struct symbol *symbol;
-    AUTO_FREE char *name = NULL;
-
-    if (!loaded || !loaded->is_mapped)
-        return false;
-    symbol = symbol_containing(binary_variables(loaded->module->binary), address - loaded->bias);
-    name = symbol ? name_for_display(symbol->name) : NULL;
-    *object = (struct data_object){
-        .kind = symbol ? OBJECT_STATIC : OBJECT_MAPPING,
-        .name = profile_string(session->profile, name ?: loaded->module->binary->name),
-        .module = symbol ? profile_string(session->profile, loaded->module->binary->name) : NULL,
-        .size = symbol ? symbol->size : 0,
-    };
-    return true;
-}
-
-static bool is_thread_local(const struct process *process, u64 thread_pointer, u64 address)
-{
-    u64 below = 0;
-
-    each (loaded, process->modules)
-        below += loaded->module->binary->thread_local_size;
-    return address - (thread_pointer - below) < below + THREAD_CONTROL_BLOCK;
-}
-
-static struct data_object identify_object(struct session *session, const struct accessor *accessor,
-                                          const struct access *read)
-{
-    struct process *process = accessor->process;
-    u64 sp = accessor->sp;
-    const struct mapping *mapping;
-    struct data_object object = {.kind = OBJECT_MAPPING};
-    const char *name;
-
-    if (identify_static(session, process, read->address, &object))
-        return object;
-    if (!mapping_at(process->mappings, read->address))
-        process_read_mappings(process);
-    mapping = mapping_at(process->mappings, read->address);
-    if (read->is_thread_local ||
-        is_thread_local(process, accessor->thread_pointer, read->address)) {
-        object.kind = OBJECT_TLS;
-        name = "[tls]";
-    } else if (read->address >= sp - RED_ZONE &&
-               (read->address <= accessor->root_slot + sizeof(u64) ||
-                (mapping && mapping == mapping_at(process->mappings, sp) &&
-                 (read->address < accessor->thread_pointer || mapping->name[0] == '[')))) {
-        object.kind = OBJECT_STACK;
-        name = "[stack]";
-    } else if (!mapping || !mapping->name[0]) {
-        name = mapping ? "[anonymous]" : "[unmapped since]";
-    } else {
-        name = mapping->name;
-        object.kind = !strcmp(name, "[heap]")    ? OBJECT_HEAP
-                      : !strcmp(name, "[stack]") ? OBJECT_STACK
-                                                 : OBJECT_MAPPING;
+    if (!session->accesses) {
+        session->accesses = NEW(struct accesses);
+        places_init(session, &session->accesses->places);
+        arrput(session->accesses->tallies, (struct tally){0});
     }
-    object.name = profile_string(session->profile, name);
-    return object;
-}
-
-static void count_object(struct session *session, struct data_object object,
-                         const struct access *read)
-{
-    struct read_key key = {object.name, (u64)object.module + object.size};
-    size_t index = hmget(session->read_objects, key);
-
-    if (!index) {
-        arrput(session->profile->objects, object);
-        index = arrlenu(session->profile->objects);
-        hmput(session->read_objects, key, index);
-    }
-    session->profile->objects[index - 1].reads += read->repeats;
-    session->profile->objects[index - 1].read_bytes += read->size * read->repeats;
+    return session->accesses;
 }
 
 u32 accessing_instruction(struct session *session, struct binary *binary, u64 address,
                           const char *callee)
 {
-    struct read_key key = {binary, address};
-    size_t index = hmget(session->read_instructions, key);
-    struct profile *profile = session->profile;
+    return add_accessing_code(session, &accesses_of(session)->code,
+                              (struct code_key){binary, address}, callee);
+}
 
-    if (!index) {
-        arrput(profile->instructions,
-               ((struct reading_instruction){
-                   .function = binary_in_plt(binary, key.detail)
-                                   ? callee
-                                   : name_function_at(session, binary, key.detail),
-                   .module = profile_string(profile, binary->name),
-                   .offset = key.detail,
-               }));
-        index = arrlenu(profile->instructions);
-        hmput(session->read_instructions, key, index);
+static struct thread *thread_of(struct session *session, const struct accessor *accessor)
+{
+    struct accesses *all = session->accesses;
+    u64 key = (u64)accessor->process->index << 32 | accessor->tid;
+
+    if (!all->last_thread || all->last_thread->key != key) {
+        if (hmgeti(all->threads, key) < 0)
+            hmputs(all->threads, (struct thread){.key = key});
+        all->last_thread = hmgetp(all->threads, key);
     }
-    return index - 1;
+    if (!thread_places_hold(&all->last_thread->places, accessor))
+        find_thread_places(session, &all->places, accessor, &all->last_thread->places);
+    return all->last_thread;
+}
+
+static inline struct tally *tally_of(struct accesses *all, struct context_details *details)
+{
+    if (!details->tally) {
+        details->tally = arrlen(all->tallies);
+        arrput(all->tallies, (struct tally){0});
+    }
+    return &all->tallies[details->tally];
+}
+
+static struct footprint_part *part_of(struct session *session, const struct accessor *accessor,
+                                      struct tally *tally)
+{
+    struct accesses *all = session->accesses;
+    u64 thread =
+        session->options->by_thread ? (u64)accessor->process->pid << 32 | accessor->tid : 0;
+
+    if (!tally->last_part || tally->last_thread != thread) {
+        struct part_key key = {thread, accessor->details->tally};
+
+        if (hmgeti(all->part_index, key) < 0) {
+            hmputs(all->part_index, (typeof(*all->part_index)){key});
+            arrput(all->parts, ((struct footprint_part){.pid = thread >> 32, .tid = (u32)thread}));
+        }
+        tally->last_part = hmgeti(all->part_index, key) + 1;
+        tally->last_thread = thread;
+    }
+    return &all->parts[tally->last_part - 1];
+}
+
+/* The part of an access that is in one object. */
+struct piece {
+    u64 address, bytes;
+    u64 times; /* how many of the repeats begin in it */
+};
+
+static inline __attribute__((always_inline)) void
+count_piece(struct accesses *all, const struct accessor *accessor, const struct access *access,
+            const struct place *place, struct piece piece, struct footprint_part *part)
+{
+    struct object *object = place->object;
+    u32 process = accessor->process->index;
+    u64 offset = piece.address - place->base;
+
+    add_to_counts(&object->data.accesses, access, piece.times, piece.bytes);
+    if (object->starts)
+        byte_set_add(&object->offsets, object->starts == ONE_START ? process : 0, offset,
+                     piece.bytes);
+    if (object->may_have_fields)
+        count_fields(&all->places.objects, object, access, offset, piece.bytes);
+    if (!part || object == all->places.stack)
+        return;
+    if (object->starts != ONE_START)
+        byte_set_add(&object->addresses, process, piece.address, piece.bytes);
+    footprint_add(part, &all->last_thread->written, process, piece.address, piece.bytes,
+                  access->is_write);
+}
+
+static bool is_in_storage(const struct thread *thread, const struct access *access, u64 address)
+{
+    return access->is_thread_local || span_holds(thread->places.storage, address);
+}
+
+/* Returns the object in which it begins. */
+static __attribute__((noinline)) struct object *count_slowly(struct session *session,
+                                                             const struct accessor *accessor,
+                                                             const struct access *access,
+                                                             struct footprint_part *part)
+{
+    struct accesses *all = session->accesses;
+    struct accessing_code *code = &all->code.instructions[access->instruction];
+    struct place *place = &code->place;
+    u64 bytes = access->size * access->repeats, done = 0, begun = 0;
+    struct object *first = NULL;
+
+    do {
+        struct piece piece = {access->address + done, bytes - done, access->repeats - begun};
+        bool is_thread_local = is_in_storage(all->last_thread, access, piece.address);
+
+        if (!place_holds(place, accessor, piece.address, is_thread_local))
+            find_place(session, &all->places, accessor, piece.address, is_thread_local, place);
+        if (place->object->binary == code->binary)
+            place->object->used_at = session->profile->instructions[access->instruction].offset;
+        if (place->addresses.end - piece.address - 1 < piece.bytes - 1 && piece.bytes) {
+            piece.bytes = place->addresses.end - piece.address;
+            piece.times = (done + piece.bytes + access->size - 1) / access->size - begun;
+        }
+        count_piece(all, accessor, access, place, piece, part);
+        first = first ?: place->object;
+        done += piece.bytes;
+        begun += piece.times;
+    } while (done < bytes);
+    return first;
 }
 
 const char *count_access(struct session *session, const struct accessor *accessor,
                          const struct access *access)
 {
-    struct data_object object = identify_object(session, accessor, access);
-    struct reading_instruction *instruction = &session->profile->instructions[access->instruction];
-    u64 bytes = access->size * access->repeats;
+    struct accesses *all = session->accesses;
+    struct thread *thread = thread_of(session, accessor);
+    struct tally *tally = tally_of(all, accessor->details);
+    struct footprint_part *part =
+        session->profile->has_footprints ? part_of(session, accessor, tally) : NULL;
+    const struct place *place = &all->code.instructions[access->instruction].place;
+    struct piece whole = {access->address, access->size * access->repeats, access->repeats};
+    bool is_on_stack = span_holds(running_stack(&thread->places, accessor), whole.address);
+    struct object *object = is_on_stack ? all->places.stack : place->object;
 
-    if (access->is_write)
-        return object.name;
-    count_object(session, object, access);
-    instruction->reads += access->repeats;
-    instruction->read_bytes += bytes;
-    accessor->details->reads += access->repeats;
-    accessor->details->read_bytes += bytes;
-    session->profile->read_count += access->repeats;
-    return object.name;
+    add_to_counts(&tally->counts, access, whole.times, whole.bytes);
+    add_to_counts(&session->profile->instructions[access->instruction].accesses, access,
+                  whole.times, whole.bytes);
+    if (part && runs_on_root_stack(&thread->places, accessor)) {
+        u64 lowest = is_on_stack ? MIN(whole.address, accessor->sp) : accessor->sp;
+
+        part->stack_bytes = MAX(part->stack_bytes, MAX(accessor->root_slot, lowest) - lowest);
+    }
+    if (is_on_stack)
+        add_to_counts(&object->data.accesses, access, whole.times, whole.bytes);
+    else if (place_holds(place, accessor, whole.address,
+                         is_in_storage(thread, access, whole.address)) &&
+             whole.bytes <= place->addresses.end - whole.address)
+        count_piece(all, accessor, access, place, whole, part);
+    else
+        object = count_slowly(session, accessor, access, part);
+    return object->data.name || !session->observer->events.write ? object->data.name
+                                                                 : object_name(session, object);
+}
+
+void count_unknown_access(struct session *session, u32 instruction, const char *reason, u64 count)
+{
+    struct code_counts *code = &session->accesses->code;
+    struct unknown_key key = {profile_string(session->profile, reason), instruction};
+
+    count += hmget(code->unknown, key);
+    if (count)
+        hmput(code->unknown, key, count);
+}
+
+void count_block(struct session *session, struct binary *binary, u64 address, u64 last_address,
+                 u32 instructions, u64 count)
+{
+    add_block(session, &accesses_of(session)->code, binary,
+              (struct basic_block){.offset = address,
+                                   .last_offset = last_address,
+                                   .instructions = instructions,
+                                   .count = count});
 }
 
 const char *accessing_function(const struct session *session, const struct accessor *accessor,
@@ -154,23 +227,76 @@ const char *accessing_function(const struct session *session, const struct acces
                : session->profile->instructions[instruction].function;
 }
 
-void name_reading_instructions(struct session *session)
+void move_accesses(struct session *session, struct context_details *from,
+                   struct context_details *to)
 {
-    for (ptrdiff_t i = 0; i < hmlen(session->read_instructions); i++) {
-        const struct read_index *entry = &session->read_instructions[i];
+    if (from->tally) {
+        struct tally *sum = tally_of(session->accesses, to);
 
-        session->profile->instructions[entry->value - 1].site =
-            name_code_position(session, (struct binary *)entry->key.place, entry->key.detail);
+        access_counts_add(&sum->counts, &session->accesses->tallies[from->tally].counts);
+        from->tally = 0;
     }
+}
+
+void give_accesses(struct session *session, const struct context_details *details,
+                   struct call_node *node)
+{
+    struct tally *tally = details->tally ? &session->accesses->tallies[details->tally] : NULL;
+
+    if (!tally)
+        return;
+    access_counts_add(&node->accesses, &tally->counts);
+    tally->node = node;
+}
+
+void collect_accesses(struct session *session)
+{
+    struct accesses *all = accesses_of(session);
+
+    for (ptrdiff_t i = 0; i < arrlen(all->parts); i++)
+        all->parts[i].node = all->tallies[all->part_index[i].key.tally].node;
+    session->profile->footprints_are_by_thread = session->options->by_thread;
+    footprints_sum(session->profile, all->parts);
+    objects_collect(session, &all->places.objects);
+    code_counts_collect(session, &all->code);
+}
+
+static void forget_data(struct accesses *all)
+{
+    for (ptrdiff_t i = 0; i < hmlen(all->threads); i++)
+        byte_set_destroy(&all->threads[i].written);
+    each (part, all->parts)
+        byte_set_destroy(&part->touched);
+    hmfree(all->threads);
+    all->last_thread = NULL;
+    arrfree(all->parts);
+    hmfree(all->part_index);
+    hmfree(all->code.unknown);
+    places_destroy(&all->places);
 }
 
 void accesses_reset(struct session *session)
 {
-    hmfree(session->read_objects);
-    hmfree(session->read_instructions);
-    if (!session->profile)
+    struct accesses *all = accesses_of(session);
+
+    forget_data(all);
+    places_init(session, &all->places);
+    each (tally, all->tallies)
+        *tally = (struct tally){0};
+    each (code, all->code.instructions)
+        code->place = (struct place){0};
+    each (instruction, session->profile->instructions)
+        instruction->accesses = (struct access_counts){0};
+}
+
+void accesses_destroy(struct session *session)
+{
+    struct accesses *all = TAKE(session->accesses);
+
+    if (!all)
         return;
-    arrfree(session->profile->objects);
-    arrfree(session->profile->instructions);
-    session->profile->read_count = 0;
+    forget_data(all);
+    code_counts_destroy(&all->code);
+    arrfree(all->tallies);
+    free(all);
 }

@@ -9,6 +9,7 @@ struct accessor {
     u32 tid;
     struct context_details *details; /* of the context that it runs in */
     u64 sp, root_slot, thread_pointer;
+    u64 time_ns; /* decides between mappings that have had the same address */
 };
 
 struct access {
@@ -25,7 +26,7 @@ struct access {
 /* Returns its index in the profile's instructions. `callee` names the code of a PLT stub. */
 u32 accessing_instruction(struct session *session, struct binary *binary, u64 address,
                           const char *callee);
-/* Returns the name of the object that it falls in. */
+/* Returns the name of the object that it begins in, which may be NULL unless events are wanted. */
 const char *count_access(struct session *session, const struct accessor *accessor,
                          const struct access *access);
 /* Accesses that could not be computed, or whose size is only an upper bound. */
@@ -36,7 +37,14 @@ void count_block(struct session *session, struct binary *binary, u64 address, u6
 /* The name to show for the function that an instruction is in. */
 const char *accessing_function(const struct session *session, const struct accessor *accessor,
                                u32 instruction, const struct module *module);
-/* Left to the end, because it may have to load debug information. */
-void name_reading_instructions(struct session *session);
-/* Forgets the accesses so far. */
+/* For samples that were first put in the wrong context. */
+void move_accesses(struct session *session, struct context_details *from,
+                   struct context_details *to);
+/* Adds a context's accesses to the node that it has become a part of. */
+void give_accesses(struct session *session, const struct context_details *details,
+                   struct call_node *node);
+/* Fills in the rest of the profile, once the tree is whole. */
+void collect_accesses(struct session *session);
+/* Forgets the accesses so far. The instructions keep their indexes. */
 void accesses_reset(struct session *session);
+void accesses_destroy(struct session *session);

@@ -166,7 +166,7 @@ void collect_profile(struct session *session)
 {
     collect_tree(session);
     collect_mutexes(session);
-    name_reading_instructions(session);
+    collect_accesses(session);
     collect_probe_statistics(session);
     if (getenv("FNBPF_DEBUG"))
         print_hot_sites(session);

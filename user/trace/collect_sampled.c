@@ -5,6 +5,7 @@
 #include "bpf/shared/histogram.h"
 #include "user/base/containers.h"
 #include "user/base/memory.h"
+#include "user/trace/accesses.h"
 #include "user/trace/collection.h"
 #include "user/trace/governing.h"
 #include "user/trace/naming.h"
@@ -143,8 +144,6 @@ static void add_time(const struct sampled_node *sampled, const struct root_total
     node->preempted_ns += llround(fmin(totals->preempted_ns, awake_ns) * share);
     node->self_error_ns += llround(totals->error_ns * share);
     node->sampling_error_ns = hypot(node->sampling_error_ns, awake_ns * fmin(share_error, 1));
-    node->reads += sampled->details.reads;
-    node->read_bytes += sampled->details.read_bytes;
 }
 
 static bool is_sampled_root(const struct session *session, const struct context *context)
@@ -225,5 +224,6 @@ void collect_sampled_part(struct collection *collection)
         }
         node->recursive |= sampled->folds_to != id;
         add_time(sampled, &totals[root_of[id]], node);
+        give_accesses(session, &sampled->details, node);
     }
 }

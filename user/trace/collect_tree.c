@@ -4,6 +4,7 @@
 #include "user/base/containers.h"
 #include "user/base/memory.h"
 #include "user/plan/flow.h"
+#include "user/trace/accesses.h"
 #include "user/trace/collection.h"
 #include "user/trace/naming.h"
 
@@ -77,8 +78,6 @@ static ptrdiff_t merge_context(struct collection *collection, u32 id)
     draft->node->unwound += context->unwound;
     draft->node->blocked_ns += context->blocked_ns;
     draft->node->preempted_ns += context->preempted_ns;
-    draft->node->reads += details->reads;
-    draft->node->read_bytes += details->read_bytes;
     draft->node->recursive |= context->folds_to != id;
     draft->node->max_ns = MAX(draft->node->max_ns, context->max_ns);
     draft->self_ns += (double)context->self_ns;
@@ -90,6 +89,23 @@ static ptrdiff_t merge_context(struct collection *collection, u32 id)
         draft->unprobed_ns += (double)context->self_ns;
     }
     return index;
+}
+
+/* The accesses of a context that has no node belong to the nearest caller that has one. */
+static void merge_accesses(struct collection *collection)
+{
+    struct session *session = collection->session;
+    ptrdiff_t count = MIN(arrlen(session->contexts), arrlen(collection->draft_of));
+    AUTO_FREE struct call_node **nodes = NEW_ARRAY(struct call_node *, count + 1);
+
+    for (u32 id = 1; id < count; id++) {
+        ptrdiff_t draft = collection->draft_of[id];
+
+        nodes[id] = draft < 0 ? nodes[kernel_context(&session->kernel, id)->key.parent]
+                              : collection->drafts[draft].node;
+        if (nodes[id])
+            give_accesses(session, &session->contexts[id], nodes[id]);
+    }
 }
 
 /* Moves the time that a callee was given after it had returned to the caller that spent it. */
@@ -281,6 +297,7 @@ void collect_tree(struct session *session)
         arrput(collection.latency_weight, 1);
     if (session->governing.epoch)
         collect_sampled_part(&collection);
+    merge_accesses(&collection);
     add_idle_roots(&collection);
     collect_latencies(&collection);
     arrfree(collection.latencies);
