@@ -16,8 +16,8 @@ LDLIBS := -lbpf -ldw -lelf -lZydis -ljansson -liberty -lm -pthread
 SOURCES := $(wildcard user/*/*.c)
 OBJECTS := $(SOURCES:%.c=build/%.o)
 # What runs without a kernel or a target.
-PURE_SOURCES := $(wildcard user/base/*.c user/binary/*.c user/plan/*.c user/governor/*.c) \
-	$(wildcard user/analysis/*.c) user/cli/values.c user/trace/pmu_events.c
+PURE_SOURCES := $(wildcard user/base/*.c user/binary/*.c user/plan/*.c user/governor/*.c \
+	user/profile/*.c user/analysis/*.c) user/cli/values.c user/trace/pmu_events.c
 UNIT_TESTS := $(patsubst %.c,build/sanitized/%,$(wildcard tests/unit/*_test.c))
 
 MAKEFLAGS += $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc)) --no-print-directory

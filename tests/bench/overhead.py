@@ -103,8 +103,8 @@ def main():
 
 
 def accuracy():
-    heading("Estimates beside the programs' own figures", "Target", "Root calls", "Within its bounds", "p50",
-            "Rare callees")
+    heading("Estimates beside the programs' own figures", "Target", "Root calls", "Within its bounds",
+            "p50", "Rare callees")
     for name, target in TARGETS.items():
         with target() as (pid, function, progress, run_rare_callees), attached(pid, f"-f {function}") as tracer:
             first = progress()

@@ -44,7 +44,8 @@ def main():
                 output.unlink(missing_ok=True)
                 return timed(FNBPF, "-f", root, "-o", output, *options, "--", *command)[0]
 
-            lackey = timed("valgrind", "--tool=lackey", "--trace-mem=yes", f"--log-file={output}", *command)[0]
+            lackey, _ = timed("valgrind", "--tool=lackey", "--trace-mem=yes", f"--log-file={output}",
+                              *command)
             events = statistics.median(ours("--reads=exact", "--events", "--format=json") for _ in range(3))
             text, footprint = ours("--reads=exact", "--events"), ours("--footprint")
             summary = ours("--reads=exact", "--format=json")
@@ -55,7 +56,8 @@ def main():
 
 
 def scale():
-    heading("The tracer's memory with --footprint on zstd", "Accesses", "Footprint", "Seconds", "Peak resident")
+    heading("The tracer's memory with --footprint on zstd", "Accesses", "Footprint", "Seconds",
+            "Peak resident")
     for rounds in (1, 20):
         with tempfile.NamedTemporaryFile(suffix=".json") as output:
             seconds, megabytes = timed(FNBPF, "-f", ZSTD_ROOT, "--footprint", "-o", output.name, "--",

@@ -24,7 +24,7 @@ def test_reads_are_summed_by_object_and_context():
     reads = report["reads"]
     assert reads["source"] == "timer"
     assert {(item["kind"], item["name"]) for item in reads["objects"]} == {
-        ("static", "table"), ("heap", "[heap]"), ("stack", "[stack]"), ("tls", "[tls]"),
+        ("static", "table"), ("heap", "main reads.c:39"), ("stack", "[stack]"), ("tls", "per_thread"),
         ("mapping", "[anonymous]")}
     assert min(item["reads"] for item in reads["objects"]) > reads["count"] / 20
     assert reads["count"] == sum(item["reads"] for item in reads["objects"])

@@ -38,12 +38,13 @@ def test_zstd_on_four_threads():
 @pytest.mark.timed
 def test_sampled_addresses_are_among_lackeys():
     zstd, size, threads = workload("zstd"), 20000, 2
-    events, _ = trace_events(f"-f {ZSTD_ROOT} --reads=timer", zstd, 15000, size, threads, env=lackey.SAME_LIBC_CODE)
+    events, _ = trace_events(f"-f {ZSTD_ROOT} --reads=timer", zstd, 15000, size, threads,
+                             env=lackey.SAME_LIBC_CODE)
     # Only the stack lies elsewhere under Valgrind.
     sampled = {(int(event["ip"], 16), int(event["address"], 16), event["size"]) for event in events
                if event["event"] == "read" and event["object"] != "[stack]"}
     assert len(sampled) > 30
-    assert sampled <= {access[1:] for access in lackey.accesses([zstd, 1, size, threads]) if access[0] == "read"}
+    assert {("read", *read) for read in sampled} <= set(lackey.accesses([zstd, 1, size, threads]))
 
 
 def test_redis_answers_and_is_left_unchanged(redis):

@@ -21,8 +21,9 @@ def symbol_address(executable, name):
 
 
 def accesses(command, root=None):
-    """(kind, instruction, address, size) in order, of all or of the extent of `root` on one thread."""
-    entry, return_address, instruction, following = root and symbol_address(command[0], root), None, 0, 0
+    """(kind, instruction, address, size) in order: all, or those of `root` on one thread."""
+    entry = root and symbol_address(command[0], root)
+    return_address, instruction, following = None, 0, 0
     with started(*command_line(*command), env=SAME_LIBC_CODE) as lackey:
         for line in lackey.stderr:
             if line[0] not in "I ":

@@ -20,5 +20,6 @@ def test_fuzzing_the_readers_and_the_planner(tmp_path):
     for build in ("gcc -O2", "gcc -O2 -m32", "clang -O2 -fuse-ld=lld"):
         shutil.copy(program("shapes.c", build), tmp_path / build)
     shutil.copy(program("objects.cpp", "gcc -O2 -g1"), tmp_path)
+    shutil.copy(program("fields.cpp"), tmp_path)
     result = run(BUILD / "fuzz", "-seed=1", "-runs=3000", "-timeout=60", tmp_path, cwd=tmp_path)
     assert result.returncode == 0, result.stderr[-4000:]

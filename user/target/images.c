@@ -57,8 +57,7 @@ struct binary *executable_of(struct file_cache *cache, pid_t pid, struct error *
     const struct known_file *file = NULL;
 
     if (readlink(link, name, sizeof name - 1) > 0) {
-        if (text_ends_with(name, " (deleted)"))
-            name[strlen(name) - strlen(" (deleted)")] = '\0';
+        drop_deleted_mark(name);
         prefer_name_it_was_run_by(pid, name, sizeof name);
         file = file_behind(cache, link, name);
     }

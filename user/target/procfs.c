@@ -15,6 +15,12 @@ static FILE *open_in_proc(pid_t pid, const char *name)
     return fopen(path, "re");
 }
 
+void drop_deleted_mark(char *path)
+{
+    if (text_ends_with(path, " (deleted)"))
+        path[strlen(path) - strlen(" (deleted)")] = '\0';
+}
+
 struct mapping *mappings_read(pid_t pid)
 {
     AUTO_FCLOSE FILE *file = open_in_proc(pid, "maps");
@@ -28,8 +34,7 @@ struct mapping *mappings_read(pid_t pid)
         int name_at = 0;
 
         line[strcspn(line, "\n")] = '\0';
-        if (text_ends_with(line, " (deleted)"))
-            line[strlen(line) - strlen(" (deleted)")] = '\0';
+        drop_deleted_mark(line);
         if (sscanf(line, "%lx-%lx %4s %lx %*s %lu %n", &mapping.start, &mapping.end, permissions,
                    &mapping.offset, &mapping.inode, &name_at) != 5)
             continue;
@@ -107,19 +112,40 @@ char *process_name(pid_t pid)
     return text_printable(name ?: "?");
 }
 
-int thread_running_cpu(pid_t pid, pid_t tid)
+/* Numbered as in proc(5), from the state on. NULL if the line has no such field. */
+static const char *stat_field(const char *line, int number)
 {
-    enum {
-        FIELDS_FROM_STATE_TO_CPU = 36
-    };
-    AUTO_FREE char *name = xasprintf("task/%d/stat", tid), *line = read_field(pid, name, "");
     const char *field = line ? strrchr(line, ')') : NULL;
 
-    if (!field || !text_starts_with(field, ") R"))
-        return -1;
-    for (int skipped = 0; field && skipped <= FIELDS_FROM_STATE_TO_CPU; skipped++)
+    for (int at = 2; field && at < number; at++)
         field = strchr(field + 1, ' ');
-    return field ? (int)strtol(field, NULL, 10) : -1;
+    return field;
+}
+
+int thread_running_cpu(pid_t pid, pid_t tid)
+{
+    AUTO_FREE char *name = xasprintf("task/%d/stat", tid), *line = read_field(pid, name, "");
+    const char *cpu = stat_field(line, 39);
+
+    return cpu && text_starts_with(stat_field(line, 3), " R") ? (int)strtol(cpu, NULL, 10) : -1;
+}
+
+u64 thread_blocked_sp(pid_t pid, pid_t tid)
+{
+    AUTO_FREE char *name = xasprintf("task/%d/syscall", tid), *line = read_field(pid, name, "");
+    char *ip = line ? strrchr(line, ' ') : NULL;
+
+    if (!ip)
+        return 0;
+    *ip = '\0';
+    return strtoul(strrchr(line, ' ') ?: "", NULL, 16);
+}
+
+u64 process_heap_start(pid_t pid)
+{
+    AUTO_FREE char *line = read_field(pid, "stat", "");
+
+    return strtoul(stat_field(line, 47) ?: "", NULL, 10);
 }
 
 static pid_t *numbered_entries(const char *path)

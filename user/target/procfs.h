@@ -18,7 +18,10 @@ struct mapping {
 struct mapping *mappings_read(pid_t pid);
 void mappings_free(struct mapping *mappings);
 const struct mapping *mapping_at(const struct mapping *mappings, u64 address);
+void drop_deleted_mark(char *path);
 
+/* 0 if not known. */
+u64 process_heap_start(pid_t pid);
 bool process_read(pid_t pid, u64 address, void *buffer, size_t size);
 /* The process that `id`, which may be a thread's, belongs to. */
 bool process_find(pid_t id, pid_t *pid, struct error *error);
@@ -31,6 +34,8 @@ bool process_has_shadow_stack(pid_t pid);
 char *process_name(pid_t pid);
 /* -1 unless the thread is running or about to. */
 int thread_running_cpu(pid_t pid, pid_t tid);
+/* 0 unless the thread is blocked. */
+u64 thread_blocked_sp(pid_t pid, pid_t tid);
 /* These two return vectors. */
 pid_t *process_threads(pid_t pid);
 pid_t *process_descendants(pid_t pid);

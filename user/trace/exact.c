@@ -156,7 +156,8 @@ void exact_take_run(struct session *session, const struct run_event *event)
                                       context_details(session, event->context),
                                       event->values[VALUE_SP],
                                       event->root_slot,
-                                      event->values[VALUE_THREAD_POINTER]};
+                                      event->values[VALUE_THREAD_POINTER],
+                                      event->time_ns};
     if (!run->accesses->name)
         name_accesses(&pass, run);
     for (struct run_access *access = run->accesses; access < end; access++) {
@@ -227,7 +228,7 @@ void exact_count_blocks(struct session *session)
     struct profile *profile = session->profile;
 
     each (module, session->plan->runs ? session->plan->modules : NULL) {
-        if (*module && (*module)->sites)
+        if (*module)
             count_blocks_of(session, *module);
     }
     each (run, session->plan->runs) {

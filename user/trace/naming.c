@@ -32,7 +32,7 @@ const char *name_function_at(struct session *session, struct binary *binary, u64
 }
 
 /* Nobody asked about the inside of libc, and unpacking its debug information takes long. */
-static bool has_useful_lines(const struct session *session, const struct binary *binary)
+bool has_useful_lines(const struct session *session, const struct binary *binary)
 {
     each (module, session->plan->modules) {
         if (*module && (*module)->binary == binary &&

@@ -10,6 +10,7 @@ void describe_call(struct session *session, u32 point, const struct function *ca
                    struct context_details *details);
 /* Apart from the rest, because it may have to load debug information. */
 const char *call_site(struct session *session, const struct context_details *details);
+bool has_useful_lines(const struct session *session, const struct binary *binary);
 /* file:line, or failing that function+0xOFFSET. */
 const char *name_code_position(struct session *session, struct binary *binary, u64 address);
 const char *name_function_at(struct session *session, struct binary *binary, u64 address);

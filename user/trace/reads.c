@@ -99,9 +99,13 @@ bool record_read(struct session *session, const struct sample_event *sample,
     struct process *process = session->processes[sample->event.process];
     u64 ip = load->ip ?: sample->ip;
     struct location code = process_locate(process, ip);
-    struct accessor accessor = {process,           sample->event.tid,
-                                details,           sample->registers[R_SP],
-                                sample->root_slot, sample->registers[R_TLS]};
+    struct accessor accessor = {process,
+                                sample->event.tid,
+                                details,
+                                sample->registers[R_SP],
+                                sample->root_slot,
+                                sample->registers[R_TLS],
+                                sample->event.time_ns};
     struct predicted_read read;
     struct access access;
 

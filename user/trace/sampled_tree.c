@@ -3,6 +3,7 @@
  * functions that have left by a tail call; those are filled in from the jumps that the plan knows.
  */
 #include "user/trace/sampled_tree.h"
+#include "user/trace/accesses.h"
 
 #include "user/base/containers.h"
 #include "user/plan/functions.h"
@@ -440,10 +441,11 @@ static void clear_figures(struct sampled_node *node)
 {
     node->steady_calls = node->window_calls = 0;
     node->samples = node->blocked_ns = node->entries = 0;
-    node->details.reads = node->details.read_bytes = 0;
+    node->details.tally = 0;
 }
 
-static void move_figures(struct sampled_node *from, struct sampled_node *to)
+static void move_figures(struct session *session, struct sampled_node *from,
+                         struct sampled_node *to)
 {
     to->site = to->site ?: from->site;
     to->entry_site = to->entry_site ?: from->entry_site;
@@ -452,8 +454,7 @@ static void move_figures(struct sampled_node *from, struct sampled_node *to)
     to->window_calls += from->window_calls;
     to->samples += from->samples;
     to->blocked_ns += from->blocked_ns;
-    to->details.reads += from->details.reads;
-    to->details.read_bytes += from->details.read_bytes;
+    move_accesses(session, &from->details, &to->details);
     clear_figures(from);
 }
 
@@ -475,7 +476,7 @@ void sampled_revise_guesses(struct session *session)
         }
         arrput(home, descent.node ?: child_of(tree, parent, node.point, node.function));
         if (home[id] != id)
-            move_figures(&tree->nodes[id], &tree->nodes[home[id]]);
+            move_figures(session, &tree->nodes[id], &tree->nodes[home[id]]);
     }
 }
 

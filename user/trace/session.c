@@ -12,6 +12,7 @@
 #include "user/trace/events.h"
 #include "user/trace/exact.h"
 #include "user/trace/governing.h"
+#include "user/trace/mappings.h"
 #include "user/trace/meter.h"
 #include "user/trace/plugging.h"
 #include "user/trace/pmu.h"
@@ -93,7 +94,8 @@ void session_destroy(struct session *session)
         return;
     detach_everything(session);
     session->profile = NULL;
-    accesses_reset(session);
+    accesses_destroy(session);
+    mappings_destroy(session);
     ring_buffer__free(session->request_ring);
     ring_buffer__free(session->event_ring);
     allocations_destroy(session);
@@ -220,6 +222,7 @@ static bool attach_to(struct session *session, pid_t pid, struct error *error)
         return fail_errno(error, "cannot follow process %d", pid);
     if (!process_identify(session, process, error))
         return false;
+    mappings_watch(session, process);
     process_refresh(session, process);
     search_new_modules(session, process);
     return true;
@@ -259,12 +262,14 @@ static bool attach(struct session *session)
 static bool start_command(struct session *session)
 {
     pid_t pid = session->launch.pid;
+    struct process *process = process_follow(session, pid);
 
     session->profile->pid = pid;
     allocations_start(session);
     session->kernel.settings->epoch = session->epoch;
-    return process_follow(session, pid) &&
-           (session_is_exact(session) || sample_process(session, pid)) &&
+    if (process)
+        mappings_watch(session, process);
+    return process && (session_is_exact(session) || sample_process(session, pid)) &&
            launch_release(&session->launch, session->options->command[0], session->error);
 }
 

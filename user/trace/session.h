@@ -59,7 +59,7 @@ struct context_details {
     bool is_root;
     bool announced;
     bool is_label; /* not a call after all */
-    u64 reads, read_bytes;
+    u32 tally;     /* of its accesses; 0 before the first */
 };
 
 struct meter {
@@ -158,7 +158,8 @@ struct session {
 
     struct context_details *contexts;
     const char **point_names;
-    struct read_index *read_objects, *read_instructions;
+    struct accesses *accesses;
+    struct mappings *mappings;
 
     u32 epoch; /* of the part of the trace in which every site is in */
     u64 created_at, started_at, last_request_at;

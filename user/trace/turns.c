@@ -5,6 +5,7 @@
 #include "user/base/memory.h"
 #include "user/trace/allocations.h"
 #include "user/trace/events.h"
+#include "user/trace/mappings.h"
 #include "user/trace/processes.h"
 #include "user/trace/requests.h"
 
@@ -76,6 +77,7 @@ void take_turn(struct session *session, u64 longest_wait_ns)
     struct epoll_event ready[64];
     int count = epoll_pwait2(session->poller, ready, COUNT_OF(ready), &timeout, NULL);
 
+    mappings_catch_up(session);
     answer_requests(session);
     kernel_grow_contexts(&session->kernel);
     if (count > 0) {
