@@ -25,7 +25,7 @@ def test_reads_are_summed_by_object_and_context():
     assert reads["source"] == "timer"
     assert {(item["kind"], item["name"]) for item in reads["objects"]} == {
         ("static", "table"), ("heap", "main reads.c:39"), ("stack", "[stack]"), ("tls", "per_thread"),
-        ("mapping", "[anonymous]")}
+        ("heap", "main reads.c:40")}
     assert min(item["reads"] for item in reads["objects"]) > reads["count"] / 20
     assert reads["count"] == sum(item["reads"] for item in reads["objects"])
     assert reads["count"] == sum(paths(report, "reads").values())

@@ -20,12 +20,18 @@ enum {
     OPTION_ALL,
     OPTION_BUDGET,
     OPTION_FOOTPRINT,
-    OPTION_THREADS
+    OPTION_THREADS,
+    OPTION_CHECK,
+    OPTION_CONTAINER,
+    OPTION_CGROUP
 };
 
 static const struct argp_option option_table[] = {
     {.doc = "What to trace:", .group = 1},
     {"pid", 'p', "PID", 0, "Attach to this process and its children", 1},
+    {"container", OPTION_CONTAINER, "NAME", 0,
+     "Attach to every process of a container, by its name or id", 1},
+    {"cgroup", OPTION_CGROUP, "PATH", 0, "Attach to every process of a cgroup", 1},
     {"function", 'f', "FUNC", 0,
      "The root: a name, a demangled C++ or Rust name, a glob, LIB:name, file.c:name or "
      "LIB:0xOFFSET. May be repeated",
@@ -52,14 +58,18 @@ static const struct argp_option option_table[] = {
     {"format", OPTION_FORMAT, "NAME", 0, "text or json; by default the extension of -o decides", 3},
     {"output", 'o', "FILE", 0, "Write to FILE, not to standard output", 3},
     {"threads", OPTION_THREADS, NULL, 0, "Rank footprints for each thread", 3},
+    {"check", OPTION_CHECK, NULL, 0, "With locks: exit 3 on a deadlock, an inversion or a misuse",
+     3},
     {"all", OPTION_ALL, NULL, 0, "Show every row of the text report, not only the heaviest", 3},
     {0},
 };
 
-static const char usage[] = "-p PID -f FUNC\n"
-                            "-f FUNC -- COMMAND [ARG...]\n"
-                            "list (-p PID | FILE) [PATTERN]\n"
-                            "doctor";
+static const char usage[] =
+    "-p PID -f FUNC\n"
+    "-f FUNC -- COMMAND [ARG...]\n"
+    "locks (-p PID | --container NAME | --cgroup PATH | -- COMMAND [ARG...]) [-f FUNC]\n"
+    "list (-p PID | FILE) [PATTERN]\n"
+    "doctor";
 
 static const char about[] =
     "Show what one function and everything it calls did in a live process: the call tree with "
@@ -120,13 +130,6 @@ static void parse_reads(struct options *options, const char *source)
     options->trace.reads = index;
 }
 
-static enum format format_named(const char *name)
-{
-    if (!strcasecmp(name, "json") || !strcasecmp(name, "jsonl") || !strcasecmp(name, "ndjson"))
-        return FORMAT_JSON;
-    return !strcasecmp(name, "text") || !strcasecmp(name, "txt") ? FORMAT_TEXT : FORMAT_UNSET;
-}
-
 static void parse_argument(struct options *options, struct argp_state *state, char *argument)
 {
     if (options->command == COMMAND_LIST) {
@@ -138,6 +141,8 @@ static void parse_argument(struct options *options, struct argp_state *state, ch
         state->next = state->argc;
     } else if (!state->arg_num && !strcmp(argument, "list")) {
         options->command = COMMAND_LIST;
+    } else if (!state->arg_num && !strcmp(argument, "locks")) {
+        options->trace.audits_locks = true;
     } else if (!state->arg_num && !strcmp(argument, "doctor")) {
         options->command = COMMAND_DOCTOR;
     } else if (options->trace.pid && !argument[strspn(argument, "0123456789")]) {
@@ -171,7 +176,7 @@ static void settle_reads(struct options *options)
         return;
     trace->burst_budget = trace->budget;
     trace->budget = 0;
-    if (trace->pid && !trace->max_roots && !trace->duration_ns)
+    if (!trace->command && !trace->max_roots && !trace->duration_ns)
         trace->max_roots = 1;
 }
 
@@ -179,19 +184,25 @@ static void check_trace(struct options *options)
 {
     const char *extension = options->output ? strrchr(text_base_name(options->output), '.') : NULL;
 
-    if (options->trace.pid && options->trace.command)
-        bad_usage("give -p PID or a command, not both");
-    if (!options->trace.pid && !options->trace.command)
+    const struct trace_options *trace = &options->trace;
+    int targets = !!trace->pid + !!trace->command + !!trace->container + !!trace->cgroup;
+
+    if (targets > 1)
+        bad_usage("give -p PID or a command, not both; likewise --container and --cgroup");
+    if (!targets)
         bad_usage("trace what? Give -p PID, or a command after --; `fnbpf --help` has examples");
-    if (!options->trace.roots)
+    if (!trace->roots && !trace->audits_locks)
         bad_usage("trace which function? Give -f FUNC; `fnbpf list` shows what there is");
+    if (options->check && !trace->audits_locks)
+        bad_usage("--check goes with `fnbpf locks`");
     settle_reads(options);
-    if (!options->has_budget && options->trace.pid && options->trace.reads != WANT_EXACT_READS)
+    if (!options->has_budget && !options->trace.command && options->trace.reads != WANT_EXACT_READS)
         options->trace.budget = DEFAULT_BUDGET;
     if (options->format || !extension)
         return;
     options->format = format_named(extension + 1);
-    if (text_in_list(extension + 1, "fnb html svg folded pprof pb gz dot prom csv"))
+    if (!options->format &&
+        text_in_list(extension + 1, "fnb html svg folded pprof pb gz dot prom csv"))
         bad_usage("fnbpf does not write %s files; use .txt or .json, or give --format", extension);
 }
 
@@ -241,6 +252,13 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
         break;
     case OPTION_THREADS:
         trace->by_thread = true;
+        break;
+    case OPTION_CHECK:
+        options->check = true;
+        break;
+    case OPTION_CONTAINER:
+    case OPTION_CGROUP:
+        *(key == OPTION_CGROUP ? &trace->cgroup : &trace->container) = value;
         break;
     case OPTION_ALL:
         options->every_row = true;

@@ -1,9 +1,11 @@
 #pragma once
 
+#include "user/report/formats.h"
 #include "user/trace/trace.h"
 
 enum {
-    EXIT_BAD_USAGE = 2
+    EXIT_BAD_USAGE = 2,
+    EXIT_FINDING
 };
 
 enum command {
@@ -12,21 +14,20 @@ enum command {
     COMMAND_DOCTOR
 };
 
-enum format {
-    FORMAT_UNSET,
-    FORMAT_TEXT,
-    FORMAT_JSON
-};
-
 struct options {
     enum command command;
     struct trace_options trace;
-    enum format format;
+    const struct format *format;
     const char *output;
-    bool has_budget, events, every_row;
+    bool has_budget, events, every_row, check;
     const char *list_file, *list_pattern;
 };
 
 /* Exits on bad usage, and after --help. */
 void options_parse(struct options *options, int argc, char **argv);
 void options_destroy(struct options *options);
+
+static inline bool wants_json(const struct options *options)
+{
+    return options->format && options->format->write == report_json;
+}

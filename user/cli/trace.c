@@ -42,7 +42,8 @@ static void on_start(void *context, const struct profile *profile)
 {
     struct run *run = context;
     AUTO_FREE char *message =
-        xasprintf("tracing %s%s in %s (%u); Ctrl-C stops", run->options->trace.roots[0].text,
+        xasprintf("tracing %s%s in %s (%u); Ctrl-C stops",
+                  run->options->trace.roots ? run->options->trace.roots[0].text : "locks",
                   arrlen(run->options->trace.roots) > 1 ? " and more" : "", profile->target_name,
                   profile->pid);
 
@@ -71,7 +72,7 @@ static void explain_silence(const struct run *run)
     const struct profile *profile = run->profile;
     AUTO_FREE char *message = NULL;
 
-    if (profile_call_count(profile))
+    if (profile_call_count(profile) || profile->is_lock_audit)
         return;
     message = xasprintf("%s was never called in %s; %s, or trace its caller if it may be inlined",
                         run->options->trace.roots[0].text, text_duration(profile->duration_ns).text,
@@ -88,9 +89,10 @@ static void write_report(struct run *run)
     if (options->events) {
         each (note, run->profile->notes)
             say(*note);
-    } else if (options->format == FORMAT_JSON) {
-        report_json(run->output.file, run->profile);
-    } else if (profile_call_count(run->profile) || run->profile->notes || options->output) {
+    } else if (options->format && options->format->write) {
+        options->format->write(run->output.file, run->profile);
+    } else if (profile_call_count(run->profile) || run->profile->is_lock_audit ||
+               run->profile->notes || options->output) {
         report_text(run->output.file, run->profile,
                     (struct text_layout){output_columns(run->output.file), options->every_row});
     }
@@ -118,7 +120,7 @@ int command_trace(const struct options *options, struct error *error)
 
         if (!stream)
             return EXIT_FAILURE;
-        writer = event_writer_create(stream, options->format == FORMAT_JSON);
+        writer = event_writer_create(stream, wants_json(options));
         observer.events = event_writer_sink(writer);
     }
     run.profile = profile_create();
@@ -141,6 +143,8 @@ int command_trace(const struct options *options, struct error *error)
         say("tracing has stopped; waiting for the command to end");
     }
     status = session_finish(session);
+    if (options->check && lock_profile_fails_check(&run.profile->locks))
+        status = EXIT_FINDING;
     session_destroy(session);
     profile_destroy(run.profile);
     return traced ? status : EXIT_FAILURE;

@@ -22,6 +22,7 @@ void profile_destroy(struct profile *profile)
         return;
     each (node, profile->nodes) {
         arrfree((*node)->children);
+        arrfree((*node)->latencies);
         free(*node);
     }
     arrfree(profile->nodes);
@@ -39,6 +40,8 @@ void profile_destroy(struct profile *profile)
     arrfree(profile->unknown_accesses);
     arrfree(profile->instructions);
     arrfree(profile->mutexes);
+    arrfree(profile->processes);
+    lock_profile_destroy(&profile->locks);
     shfree(profile->strings);
     free(profile);
 }
@@ -202,6 +205,7 @@ void profile_finish(struct profile *profile)
     arrsort(profile->lines, compare_lines);
     arrsort(profile->unknown_accesses, compare_unknown_accesses);
     arrsort(profile->mutexes, compare_mutexes);
+    lock_profile_sort(&profile->locks);
 }
 
 void access_counts_add(struct access_counts *sum, const struct access_counts *counts)

@@ -1,7 +1,7 @@
 /* The result of a trace, as plain data. Every string is printable and belongs to the profile. */
 #pragma once
 
-#include "bpf/shared/types.h"
+#include "user/profile/locks.h"
 
 #include <stddef.h>
 
@@ -36,6 +36,12 @@ struct footprint {
     u64 stack_bytes; /* how far below its root's return address the stack went */
 };
 
+/* For bpf/shared/histogram.h. */
+struct latency_bucket {
+    u64 index;
+    double count; /* scaled, if the calls are */
+};
+
 /* One calling context: a callee, reached from one line of one context of its caller. */
 struct call_node {
     u32 id; /* its index in the profile's nodes */
@@ -57,6 +63,7 @@ struct call_node {
     u64 calls_min, calls_max;
     u64 latency_error_ns;
     u64 timed_calls, p50_ns, p99_ns, max_ns;
+    struct latency_bucket *latencies; /* sorted vector; an index may come more than once */
 };
 
 enum read_source {
@@ -147,6 +154,12 @@ struct mutex {
     bool estimated;
 };
 
+struct process_name {
+    u32 pid;
+    u32 inner_pid; /* as its own pid namespace sees it */
+    const char *name;
+};
+
 struct probe_statistics {
     u64 sites, hits, stepped_hits;
     u64 hit_ns, stepped_hit_ns;
@@ -163,7 +176,7 @@ struct profile {
     bool complete;
     u64 lost_events;
     double budget, overhead; /* 0: no budget */
-    bool is_sampled;
+    bool is_sampled, is_lock_audit;
     struct probe_statistics probes;
     enum read_source read_source;
     bool has_footprints, footprints_are_by_thread;
@@ -179,6 +192,9 @@ struct profile {
     struct line_counts *lines;
     struct unknown_access *unknown_accesses;
     struct mutex *mutexes;
+    struct process_name *processes;
+
+    struct lock_profile locks;
 
     struct call_node **nodes; /* all of them, parents before children */
     struct {

@@ -205,12 +205,12 @@ static u64 percentile(const struct draft *draft, double fraction)
 {
     double all = 0, seen = 0;
 
-    each (bucket, draft->latencies)
+    each (bucket, draft->node->latencies)
         all += bucket->count;
-    each (bucket, draft->latencies) {
+    each (bucket, draft->node->latencies) {
         seen += bucket->count;
         if (seen >= all * fraction)
-            return bucket == &arrlast(draft->latencies) && bucket->count <= 1
+            return bucket == &arrlast(draft->node->latencies) && bucket->count <= 1
                        ? draft->node->max_ns
                        : MIN(histogram_value(bucket->index), draft->node->max_ns);
     }
@@ -226,16 +226,15 @@ static void collect_latencies(struct collection *collection)
 
         if (index < 0)
             continue;
-        arrput(collection->drafts[index].latencies,
-               ((struct bucket){entry->key.bucket,
-                                (double)entry->count * collection->latency_weight[context]}));
+        arrput(collection->drafts[index].node->latencies,
+               ((struct latency_bucket){
+                   entry->key.bucket, (double)entry->count * collection->latency_weight[context]}));
         collection->drafts[index].node->timed_calls += entry->count;
     }
     each (draft, collection->drafts) {
-        arrsort(draft->latencies, compare_keys);
+        arrsort(draft->node->latencies, compare_keys);
         draft->node->p50_ns = percentile(draft, 0.50);
         draft->node->p99_ns = percentile(draft, 0.99);
-        arrfree(draft->latencies);
     }
 }
 

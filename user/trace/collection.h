@@ -9,11 +9,6 @@ struct node_key {
     u64 address;
 };
 
-struct bucket {
-    u64 index;
-    double count;
-};
-
 /* A node while BPF's contexts are merged into it. */
 struct draft {
     struct call_node *node;
@@ -22,7 +17,6 @@ struct draft {
     double error_ns;
     u64 unprobed_calls;
     double scale; /* what its children's figures are multiplied by */
-    struct bucket *latencies;
 };
 
 struct latency_count {

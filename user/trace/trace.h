@@ -18,8 +18,12 @@ enum wanted_reads {
 };
 
 struct trace_options {
-    pid_t pid;                      /* either this */
-    char **command;                 /* or this, which ends with NULL */
+    /* One of these four. */
+    pid_t pid;
+    char **command; /* ends with NULL */
+    const char *container, *cgroup;
+
+    bool audits_locks;
     struct pattern *roots, *leaves; /* vectors, as is the next */
     char **followed_libraries;
     u64 duration_ns, max_roots; /* 0: no limit */
