@@ -59,12 +59,12 @@ static int compare_listed(const void *left, const void *right)
     return strcmp(a->module, b->module) ?: strcmp(a->name, b->name) ?: COMPARE(a->address, b->address);
 }
 
-static void print_list(FILE *out, const struct listed *list, enum format format)
+static void print_list(FILE *out, const struct listed *list, bool json)
 {
     struct json_strings *strings = NULL;
 
     each (function, list) {
-        if (format == FORMAT_JSON)
+        if (json)
             fprintf(out, "{\"function\":%s,\"module\":%s,\"offset\":\"0x%lx\",\"size\":%lu}\n",
                     json_quoted(&strings, function->name), json_quoted(&strings, function->module),
                     function->address, function->size);
@@ -93,7 +93,7 @@ static bool write_list(const struct options *options, const struct image *images
                     images->binary->name);
     if (output_open(&output, options->output, error)) {
         output_begin(&output);
-        print_list(output.file, list, options->format);
+        print_list(output.file, list, wants_json(options));
         written = output_close(&output, error);
     }
     each (function, list)
