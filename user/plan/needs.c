@@ -17,6 +17,7 @@
  */
 #define SITES_AHEAD_IF_WAITING 1000
 #define SITES_AHEAD_AT_A_TIME 20000
+#define SITES_AHEAD_IF_SHORT_OF_CPU 3000
 #define SITES_AHEAD_IF_GOVERNED 500 /* after the first plan, which goes in bit by bit */
 
 void plan_note(struct plan *plan, const char *format, ...)
@@ -284,7 +285,9 @@ bool plan_place(struct plan *plan, struct error *error)
     u32 limit =
         plan->settings.target_waits
             ? SITES_AHEAD_IF_WAITING
-            : arrlenu(plan->sites) + (is_paced ? SITES_AHEAD_IF_GOVERNED : SITES_AHEAD_AT_A_TIME);
+            : arrlenu(plan->sites) + (is_paced                         ? SITES_AHEAD_IF_GOVERNED
+                                      : plan->settings.is_short_of_cpu ? SITES_AHEAD_IF_SHORT_OF_CPU
+                                                                       : SITES_AHEAD_AT_A_TIME);
 
     for (ptrdiff_t i = 0; i < arrlen(plan->queue) && !plan->overflow; i++) {
         struct function *function = plan->queue[i];

@@ -84,6 +84,7 @@ struct plan_settings {
     u32 max_depth;
     bool is_governed;  /* sites may be taken out, so a call must not rely on the site of another */
     bool target_waits; /* for the probes of a function that it is about to call */
+    bool is_short_of_cpu; /* so planning ahead costs the target */
     bool is_exact, with_writes;
     u32 sites_ahead_if_exact; /* past that many, a branch gets its site only when it is reached */
     const struct pattern *leaves;    /* vector */

@@ -4,16 +4,13 @@
 #include "user/base/text.h"
 #include "user/trace/accesses.h"
 #include "user/trace/governing.h"
+#include "user/trace/meter.h"
 #include "user/trace/naming.h"
 #include "user/trace/sampled_tree.h"
 
 #include <bpf/bpf.h>
 #include <math.h>
 #include <string.h>
-
-/* Traps that come in short bursts also cool the caches, which cannot be counted. From `make bench`.
- */
-#define TRUE_COST_OF_WINDOWS 1.75
 
 /* What the windows saw of the locks stands for all root calls in which their sites were out. */
 static double lock_window_scale(struct session *session)
@@ -86,7 +83,7 @@ static void collect_probe_statistics(struct session *session)
     probes->held_ns = kernel->counters->held_ns;
     probes->startup_ns = session->started_at - session->created_at;
     if (session->governing.epoch)
-        cost_ns *= TRUE_COST_OF_WINDOWS;
+        cost_ns *= TRUE_COST_FACTOR;
     session->profile->overhead = MIN(1, cost_ns / (double)session->profile->duration_ns);
     session->profile->budget = session->options->budget ?: session->options->burst_budget;
     session->profile->is_sampled = session->governing.epoch;

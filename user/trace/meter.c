@@ -26,8 +26,10 @@ static double read_probe_cost(struct session *session, bool keep)
     for (ptrdiff_t cpu = 0; cpu < arrlen(meter->costs); cpu++) {
         struct cost now = meter->costs_now[cpu], before = meter->costs[cpu];
 
-        most = fmax(most, (double)(now.running_ns - before.running_ns + now.displaced_ns -
-                                   before.displaced_ns));
+        /* On a crowded machine all of fnbpf's CPU time is counted anyway. */
+        u64 displaced_ns = meter->crowded_cpus ? 0 : now.displaced_ns - before.displaced_ns;
+
+        most = fmax(most, (double)(now.running_ns - before.running_ns + displaced_ns));
         if (keep)
             meter->costs[cpu] = meter->costs_now[cpu];
     }
@@ -96,7 +98,7 @@ struct meter_reading meter_read(struct session *session)
     if (meter->crowded_cpus) {
         double used_ns = own_cpu_ns();
 
-        reading.cost_ns += (used_ns - meter->own_cpu_ns) / meter->crowded_cpus;
+        reading.cost_ns += (used_ns - meter->own_cpu_ns) / meter->crowded_cpus / TRUE_COST_FACTOR;
         meter->own_cpu_ns = used_ns;
     }
     meter->total_ns += reading.cost_ns;

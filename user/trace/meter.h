@@ -3,6 +3,10 @@
 
 #include "user/trace/session.h"
 
+/* Costs are kept as they are counted. Traps in short bursts also cool the caches; from `make
+ * bench`. */
+#define TRUE_COST_FACTOR 1.75
+
 struct meter_reading {
     double elapsed_ns, cost_ns;
 };

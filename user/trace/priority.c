@@ -10,7 +10,7 @@
 #include <sys/sysinfo.h>
 
 #define RAISED_PRIORITY (-15)
-#define LOWERED_PRIORITY 5
+#define LOWERED_PRIORITY 10
 #define MAX_THREADS_LOOKED_AT 32
 #define LOOKS_AT_LOAD 8
 

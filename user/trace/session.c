@@ -176,6 +176,7 @@ static bool load(struct session *session, bool use_classic_uprobes)
         (struct plan_settings){
             .max_depth = options->max_depth,
             .is_governed = !is_exact && (options->budget || !kernel->has_multi_links),
+            .is_short_of_cpu = session->meter.crowded_cpus,
             .is_exact = is_exact,
             .with_writes = options->footprint,
             .sites_ahead_if_exact = kernel->has_multi_links ? MAX_SITES / 2 : 0,
@@ -207,7 +208,8 @@ static bool load(struct session *session, bool use_classic_uprobes)
  * ones. */
 static void rest_from_work(struct session *session)
 {
-    double cost_ns = session->meter.crowded_cpus ? meter_read(session).cost_ns : 0;
+    double cost_ns =
+        session->meter.crowded_cpus ? meter_read(session).cost_ns * TRUE_COST_FACTOR : 0;
     u64 until = now_ns() + (u64)MIN(cost_ns / (1.2 * session->options->budget), SECOND);
 
     while (cost_ns && now_ns() < until && !session->should_stop)
@@ -312,10 +314,12 @@ static void take_full_turn(struct session *session)
     const volatile struct settings *settings = session->kernel.settings;
     bool is_in_a_hurry =
         settings->sampled
-            ? !session->started_at
+            ? !session->started_at && session->governing.governor.credit_ns > 0
             : session->options->budget && session->options->max_roots && session->meter.busy > 0.5;
 
-    take_turn(session, is_in_a_hurry ? TURN_NS / 10 : TURN_NS);
+    take_turn(session, is_in_a_hurry                                      ? TURN_NS / 10
+                       : settings->sampled && session->meter.crowded_cpus ? 2 * TURN_NS
+                                                                          : TURN_NS);
     if (session->options->burst_budget)
         pace_bursts(session);
     else

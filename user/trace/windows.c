@@ -13,7 +13,7 @@
 #define POLL_NS (200 * MICROSECOND)
 #define LONGEST_OPEN_NS (50 * MILLISECOND)
 #define LONGEST_WAIT_NS SECOND
-#define RATE_SHARE 0.04 /* of the budget, at the least */
+#define RATE_SHARE 0.06 /* of the budget, at the least */
 #define LEAST_CPU_NS 50e3
 /* How much cheaper and dearer a trap in the target may be than one in the calibration loop. */
 #define TRAP_CHEAPER 0.25
@@ -327,7 +327,8 @@ static void run_window(struct session *session, enum window_kind kind, const u32
     governing->next_window_at = now_ns() + MIN(now_ns() - began, LONGEST_OPEN_NS);
     if (kind == WINDOW_OF_RATE)
         governing->next_rate_at =
-            now_ns() + (u64)(kinds[kind].cost_ns / (session->options->budget * RATE_SHARE));
+            now_ns() + (u64)(fmax(session->meter.total_ns - before, kinds[kind].cost_ns) /
+                             (session->options->budget * RATE_SHARE));
 }
 
 bool run_next_window(struct session *session)
