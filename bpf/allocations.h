@@ -7,7 +7,7 @@
 
 #include "hit.h"
 
-HASH(allocator_sites, u32, struct allocator_site, MAX_ALLOCATOR_SITES);
+HASH(allocator_sites, u32, struct watched_site, MAX_ALLOCATOR_SITES);
 
 /* Leaves half of the ring to events that count calls, unless the thread can wait for room. */
 static __always_inline struct allocation_record *begin_allocation_record(u32 operation, u32 process,
@@ -159,7 +159,7 @@ static __always_inline struct allocator_call *open_call(struct thread *thread, u
     return tracking == TRACK_BLOCKS ? &thread->allocating.block : &thread->allocating.mapping;
 }
 
-VERIFIED_ONCE int enter_allocator(struct thread *thread, const struct allocator_site *site)
+VERIFIED_ONCE int enter_allocator(struct thread *thread, const struct watched_site *site)
 {
     struct allocator_call *call;
     const u64 *registers;
@@ -173,7 +173,7 @@ VERIFIED_ONCE int enter_allocator(struct thread *thread, const struct allocator_
     call->operation = site->operation;
     call->slot = registers[R_SP] + site->slot_offset;
     call->frame_pointer = registers[R_BP];
-    for (u64 i = 0; i < ALLOCATOR_ARGUMENTS; i++) {
+    for (u64 i = 0; i < WATCHED_ARGUMENTS; i++) {
         call->arguments[i] = registers[site->argument_registers[i] % R_GENERAL_COUNT];
         if (word == sizeof(u32))
             recipe_read_memory(call->slot + (i + 1) * sizeof(u32), word, &call->arguments[i]);
@@ -189,7 +189,7 @@ VERIFIED_ONCE int enter_allocator(struct thread *thread, const struct allocator_
     return 0;
 }
 
-VERIFIED_ONCE int leave_allocator(struct thread *thread, const struct allocator_exit *exit,
+VERIFIED_ONCE int leave_allocator(struct thread *thread, const struct watched_exit *exit,
                                   u32 tracking)
 {
     struct allocator_call *call;
@@ -241,10 +241,10 @@ static __attribute__((noinline)) void track_allocation(const struct pt_regs *reg
                                                        bool taken)
 {
     u32 id = cookie_site(cookie), tracking = settings.tracking;
-    const struct allocator_site *own = bpf_map_lookup_elem(&allocator_sites, &id);
+    const struct watched_site *own = bpf_map_lookup_elem(&allocator_sites, &id);
     const struct site *site = entry_at(&sites, id);
     struct task_struct *task = bpf_get_current_task_btf();
-    const struct allocator_exit *exit;
+    const struct watched_exit *exit;
     struct thread *thread;
     u64 arrived, began, cost;
 

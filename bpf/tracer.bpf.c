@@ -70,7 +70,7 @@ static __always_inline int take_hit(struct pt_regs *regs, bool is_exact)
     COUNT(*(taken ? &site->hits[1] : &site->hits[0]));
     if (site->flags & SITE_IS_HOOK)
         run_hook(regs, cookie);
-    if (site->flags & SITE_IN_ALLOCATOR && !(*executed_word(process) >> process % 64 & 1))
+    if (site->flags & SITE_IS_WATCHED && !(*executed_word(process) >> process % 64 & 1))
         track_allocation(regs, cookie, taken);
     thread = settings.epoch && !(*executed_word(process) >> process % 64 & 1)
                  ? thread_for_site(task, site)
@@ -87,7 +87,7 @@ static __always_inline int take_hit(struct pt_regs *regs, bool is_exact)
     thread->stretch = taken ? site->stretch[1] : site->stretch[0];
     if (is_exact)
         handle_exact_hit(thread, site, regs, taken);
-    else if (site_serves_only_allocations(site))
+    else if (site_is_only_watched(site))
         overlook_hit(thread, site);
     else
         handle_hit(thread, site, regs);

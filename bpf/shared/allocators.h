@@ -1,10 +1,9 @@
 /* The sites in allocators, and what they report. */
 #pragma once
 
-#include "tables.h"
+#include "watched.h"
 
 #define MAX_ALLOCATOR_SITES (1 << 14)
-#define ALLOCATOR_ARGUMENTS 4
 #define ALLOCATION_STACK_PIECE 256
 #define BLOCK_STACK_BYTES (5 * ALLOCATION_STACK_PIECE)
 #define MAPPING_STACK_BYTES (16 * ALLOCATION_STACK_PIECE) /* an allocator may lie between */
@@ -50,41 +49,8 @@ SHARED_INLINE bool resizes(u32 operation)
            operation == ALLOCATOR_MREMAP;
 }
 
-/* Not for an exact trace, which uses every site. */
-SHARED_INLINE bool site_serves_only_allocations(const struct site *site)
-{
-    u16 descriptive = SITE_STEPPED | SITE_BRANCH | SITE_SLOW_AFTER | SITE_IN_RUNTIME |
-                      SITE_ROUGH_FRAME | SITE_32_BIT | SITE_IN_ITS_STRETCH;
-
-    return (site->flags & ~descriptive) == SITE_IN_ALLOCATOR && !site->enters &&
-           !(site->role & ROLE_ENTRY) && !site->stretch[0] && !site->stretch[1];
-}
-
-enum allocator_exit_kind {
-    EXIT_NONE,
-    EXIT_RETURNS,
-    EXIT_RETURNS_ARGUMENT, /* a jump to memset or the like, which returns its first */
-    EXIT_UNSEEN,           /* a jump to code that has no sites */
-};
-
-struct allocator_exit {
-    u32 first_op; /* of the recipe that runs up to it */
-    u8 length;
-    u8 kind;
-};
-
-struct allocator_site {
-    struct allocator_exit exits[2]; /* [1] is for a branch that is taken */
-    /* If it announces an entry: */
-    s32 slot_offset; /* from the stack pointer to the return address */
-    u8 argument_registers[ALLOCATOR_ARGUMENTS];
-    u8 operation;
-
-    u8 tracking; /* the least that needs it */
-};
-
 struct allocator_call {
-    u64 arguments[ALLOCATOR_ARGUMENTS];
+    u64 arguments[WATCHED_ARGUMENTS];
     u64 slot, return_address, frame_pointer;
     u64 began_ns;
     u32 operation; /* 0 once it is over */

@@ -73,7 +73,7 @@ enum site_flag {
     SITE_IS_HOOK = 1 << 12,         /* `hook` says what its function is about to do */
     SITE_CALIBRATION = 1 << 13,     /* in fnbpf itself */
     SITE_SPLITS = 1 << 14,          /* lies inside a run that was compiled before it was placed */
-    SITE_IN_ALLOCATOR = 1 << 15,    /* has a struct allocator_site too */
+    SITE_IS_WATCHED = 1 << 15,      /* see watched.h */
 };
 
 enum hook {

@@ -2,18 +2,13 @@
 #pragma once
 
 #include "bpf/shared/allocators.h"
-#include "user/plan/plan.h"
-
-struct watched_site {
-    u32 key; /* the site */
-    struct allocator_site value;
-};
+#include "user/plan/watch.h"
 
 /*
  * Adds sites to the map; `operations` has a bit for each that is wanted. Returns whether the module
  * has a malloc that is now watched.
  */
-bool plan_watch_allocators(struct module *module, u32 operations, struct watched_site **sites);
+bool plan_watch_allocators(struct module *module, u32 operations, struct watched_entry **sites);
 /* Gives up the sites that `tracking` does not need. */
 void plan_unwatch_allocators(struct plan *plan, enum tracking tracking,
-                             const struct watched_site *sites);
+                             const struct watched_entry *sites);

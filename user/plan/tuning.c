@@ -86,7 +86,7 @@ static bool drop_if_needless(struct function *function, struct node *closer, u32
     const struct site *site = &function_plan(function)->tables.sites[closer->site];
 
     if (site->stretch[0] || site->stretch[1] || site->enters ||
-        site->flags & (SITE_AFTER_ROOT | SITE_IN_ALLOCATOR) ||
+        site->flags & (SITE_AFTER_ROOT | SITE_IS_WATCHED) ||
         site->ns_after > (s64)(site_hits(site) * cheap_ns / 2))
         return false;
     hmput(function->module->needless_closers, site->address, true);

@@ -49,7 +49,7 @@ struct watched_program {
 
 struct allocations {
     struct origins origins;
-    struct watched_site *sites;
+    struct watched_entry *sites;
     struct watched_program *programs;
     struct process_heap **heaps; /* those that may have blocks */
     /* A fork is told of by a record and by a request, in either order. The first waits here. */

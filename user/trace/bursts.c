@@ -16,7 +16,7 @@ static void set_plugged(struct session *session, bool plugged)
 
     for (u32 id = 1; id < session->plan->published_sites; id++) {
         if (!(session->kernel.tables.sites[id].flags &
-              (SITE_IS_HOOK | SITE_CALIBRATION | SITE_IN_ALLOCATOR)) &&
+              (SITE_IS_HOOK | SITE_CALIBRATION | SITE_IS_WATCHED)) &&
             site_is_plugged(session, id) != plugged)
             arrput(sites, id);
     }

@@ -47,8 +47,7 @@ static void observe_gauges(struct session *session)
 
     site_gauge(session, arrlen(session->plan->sites));
     for (u32 id = 1; id < arrlen(session->is_plugged); id++) {
-        if (session->is_plugged[id] &&
-            !site_serves_only_allocations(&session->kernel.tables.sites[id]))
+        if (session->is_plugged[id] && !site_is_only_watched(&session->kernel.tables.sites[id]))
             governor_observe(governor, FIRST_SITE_GAUGE + id,
                              site_hits(&session->kernel.tables.sites[id]));
     }
@@ -101,7 +100,7 @@ static bool wants_plug(const struct governing *governing, const struct site *sit
 {
     const struct gauge *gauges = governing->governor.gauges;
 
-    return site->flags & (SITE_IS_HOOK | SITE_CALIBRATION | SITE_IN_ALLOCATOR) ||
+    return site->flags & (SITE_IS_HOOK | SITE_CALIBRATION | SITE_IS_WATCHED) ||
            site->role & (ROLE_STEADY | ROLE_WINDOW) ||
            (site->role & ROLE_ROOT &&
             (gauges[ROOT_GAUGE].state == GAUGE_STEADY || governing->window_kind > WINDOW_OF_RATE ||
