@@ -226,7 +226,7 @@ static __always_inline int enter_function(struct thread *thread, stretch_t stret
     entry = callee & CALLEE_UNPROBED ? 0 : function->entry;
     if (entry || function->lock_operation)
         run_full_recipe(thread, stretch);
-    if (function->lock_operation && lock_call_begin(thread, function->lock_operation))
+    if (function->lock_operation && lock_call_begin(thread, function->lock_operation, parent))
         incoming->flags |= FRAME_LOCK;
     if (!count_call(thread, parent, stretch_point(stretch), callee) || !entry)
         return 0;

@@ -40,7 +40,7 @@ static __always_inline void emit_frame_event(struct thread *thread, const struct
     event->duration_ns = thread->clock - frame->began;
     if (frame->flags & FRAME_LOCK) {
         event->has_mutex = true;
-        event->mutex = thread->lock.mutex;
+        event->mutex = thread->lock.call.address;
         event->has_result = thread->lock.has_result;
         event->result = thread->lock.result;
     }

@@ -134,13 +134,14 @@ static __always_inline void pass_point(struct thread *thread, const struct run *
 /* Returns whether there is more to do: the next run, or this one again. */
 VERIFIED_ONCE int follow_run(struct thread *thread)
 {
-    struct run_state *state = thread ? &thread->runs : NULL;
+    struct run_state *state;
     struct registers *registers;
     const struct run *run;
     u32 id;
 
-    if (!state)
+    if (!thread)
         return false;
+    state = &thread->runs;
     registers = &thread->machine.now;
     id = published_run(thread);
     run = entry_at(&runs, id);

@@ -114,7 +114,8 @@ VERIFIED_ONCE int announce_entry(struct thread *thread, u32 id, u32 live, u64 no
     caller = top_frame(thread);
     if (!caller && !(function->flags & FUNCTION_ROOT))
         return false;
-    if (function->lock_operation && lock_call_begin(thread, function->lock_operation))
+    if (function->lock_operation &&
+        lock_call_begin(thread, function->lock_operation, caller ? caller->context : 0))
         thread->incoming.flags |= FRAME_LOCK;
     if (!caller) {
         begin_root_call(thread, id, function);

@@ -1,44 +1,60 @@
-/* Mutex operations inside the extent. */
+/* Reports of lock operations. User space has the model. */
 #pragma once
 
-#include "state.h"
-
-#define ETIMEDOUT 110
-#define EOWNERDEAD 130
-
-static __always_inline struct mutex_record *mutex_record(struct thread *thread, bool create)
-{
-    static const struct mutex_record empty;
-    struct process_key key = {thread->lock.mutex, thread->process | (u64)settings.lock_epoch << 32};
-    struct mutex_record *record = bpf_map_lookup_elem(&mutexes, &key);
-
-    if (record || !create)
-        return record;
-    bpf_map_update_elem(&mutexes, &key, &empty, BPF_NOEXIST);
-    record = bpf_map_lookup_elem(&mutexes, &key);
-    if (!record)
-        COUNT(counters.lost_locks);
-    return record;
-}
-
-static __always_inline void end_hold(struct thread *thread)
-{
-    struct mutex_record *record = mutex_record(thread, false);
-
-    if (!record || record->owner != thread->tid)
-        return;
-    COUNT(record->released);
-    if (record->recursion) {
-        record->recursion--;
-        return;
-    }
-    __sync_fetch_and_add(&record->hold_ns, thread->clock - record->held_since);
-    record->owner = 0;
-}
+#include "requests.h"
 
 static __always_inline bool is_in_window(const struct thread *thread)
 {
     return thread->depth && thread->window && thread->window == settings.window;
+}
+
+static __always_inline void send_lock_record(struct lock_record *record)
+{
+    record->kind = EVENT_LOCK;
+    if (bpf_ringbuf_output(&events, record, sizeof *record, BPF_RB_NO_WAKEUP))
+        COUNT(counters.lost_locks);
+}
+
+static __always_inline void stamp_lock_record(const struct thread *thread,
+                                              struct lock_record *record, u64 now, s64 clock_ns)
+{
+    record->process = thread->process;
+    record->tid = thread->tid;
+    record->time_ns = now;
+    record->times =
+        (struct thread_times){clock_ns, thread->lock.blocked_ns, thread->lock.preempted_ns};
+}
+
+/* For thread->lock.call, once it is stamped and has its address. */
+static __always_inline void begin_lock_call(struct thread *thread, u32 operation, bool must_be_sent)
+{
+    struct lock_record *call = &thread->lock.call;
+
+    call->stage = STAGE_CALL;
+    call->operation = operation;
+    call->duration_ns = 0;
+    bpf_copy_from_user(call->words, sizeof call->words, (void *)call->address);
+    thread->lock.context_switches = bpf_get_current_task_btf()->nvcsw;
+    thread->lock.has_result = false;
+    /* The first word is glibc's state and the second is musl's. */
+    if (must_be_sent || lock_verb(operation) >= LOCK_CONDITION_WAIT ||
+        (lock_verb(operation) != LOCK_TRY && (call->words[0] || call->words[1]))) {
+        send_lock_record(call);
+        call->flags |= RECORD_HAS_CALL;
+    }
+}
+
+static __always_inline void end_lock_call(struct thread *thread, u64 now, s64 clock_ns, s32 result)
+{
+    struct lock_record *call = &thread->lock.call;
+
+    call->stage = STAGE_RETURN;
+    call->duration_ns = clock_ns - call->times.clock_ns;
+    call->result = result;
+    if (bpf_get_current_task_btf()->nvcsw != thread->lock.context_switches)
+        call->flags |= RECORD_SLEPT;
+    stamp_lock_record(thread, call, now, clock_ns);
+    send_lock_record(call);
 }
 
 /* For a thread that is about to enter a function whose return address is at `slot`. */
@@ -52,59 +68,38 @@ static __always_inline bool read_argument(struct thread *thread, u32 index, u64 
     return register_known(&thread->machine.now, reg);
 }
 
-/* For thread->incoming. Returns false if the operation is not recorded. */
-VERIFIED_ONCE int lock_call_begin(struct thread *thread, u32 operation)
+/* In a call trace, for thread->incoming. Returns false if the operation is not recorded. */
+VERIFIED_ONCE int lock_call_begin(struct thread *thread, u32 operation, u32 caller)
 {
-    u64 word = 0, mutex = 0;
+    struct lock_record *call;
+    u64 address = 0;
 
     if (!thread || (settings.sampled && !settings.locks_are_steady &&
                     !(settings.locks_are_in_window && is_in_window(thread))))
         return false;
-    if (!read_argument(thread, operation == LOCK_CONDITION_WAIT, thread->incoming.slot, &mutex)) {
+    if (!read_argument(thread, operation == LOCK_CONDITION_WAIT, thread->incoming.slot, &address)) {
         COUNT(counters.lost_locks);
         return false;
     }
-    thread->lock = (struct lock_call){
-        .mutex = mutex,
-        .context_switches = bpf_get_current_task_btf()->nvcsw,
-        .operation = operation,
-    };
-    if (operation == LOCK_RELEASE || operation == LOCK_CONDITION_WAIT)
-        end_hold(thread);
-    else if (recipe_read_memory(thread->lock.mutex, sizeof(u32), &word))
-        thread->lock.was_busy = word;
+    wait_for_event_room();
+    call = &thread->lock.call;
+    call->address = address;
+    call->flags = RECORD_IS_COUNTED;
+    call->epoch = settings.lock_epoch;
+    call->span = thread->depth ? thread->frames[0].began : thread->clock;
+    call->stack_key =
+        (u64)caller << 32 | (thread->incoming.flags & FRAME_TAIL ? 0 : thread->incoming.point);
+    stamp_lock_record(thread, call, thread->event_time, thread->clock);
+    begin_lock_call(thread, operation, false);
     return true;
 }
 
-VERIFIED_ONCE int lock_call_end(struct thread *thread, s64 duration)
+VERIFIED_ONCE int lock_call_end(struct thread *thread)
 {
-    struct mutex_record *record;
-    struct lock_call *call;
-    bool slept, acquired, again;
-
-    if (!thread || thread->lock.operation == LOCK_RELEASE)
+    if (!thread || lock_verb(thread->lock.call.operation) == LOCK_RELEASE)
         return 0;
-    call = &thread->lock;
-    if (!call->has_result)
+    if (!thread->lock.has_result)
         return COUNT(counters.lost_locks);
-    record = mutex_record(thread, true);
-    if (!record)
-        return 0;
-    slept = bpf_get_current_task_btf()->nvcsw != call->context_switches;
-    acquired = !call->result || call->result == EOWNERDEAD ||
-               (call->operation == LOCK_CONDITION_WAIT && call->result == ETIMEDOUT);
-    again = call->was_busy && !slept && record->owner == thread->tid;
-    /* Only a wait is timed: what is left of an uncontended call is the probes' noise. */
-    if (call->operation == LOCK_ACQUIRE && (call->was_busy || slept) && !again) {
-        COUNT(record->contended);
-        __sync_fetch_and_add(&record->wait_ns, duration > 0 ? duration : 0);
-    }
-    if (!acquired)
-        return 0;
-    COUNT(record->acquired);
-    record->recursion = again ? record->recursion + 1 : 0;
-    if (!again)
-        record->held_since = thread->clock;
-    record->owner = thread->tid;
+    end_lock_call(thread, thread->event_time, thread->clock, (s32)thread->lock.result);
     return 0;
 }

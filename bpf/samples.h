@@ -144,9 +144,9 @@ static __always_inline void return_to_cpu(struct thread *thread)
     if (thread->is_off_for_tracer)
         thread->running_since += thread->running_since ? away : 0;
     else if (thread->is_blocked)
-        thread->blocked_ns += away;
+        thread->blocked_ns += away, thread->lock.blocked_ns += away;
     else
-        thread->preempted_ns += away;
+        thread->preempted_ns += away, thread->lock.preempted_ns += away;
     event = thread->block_is_reported ? begin_event(thread, sizeof *event, EVENT_WAKE, 0) : NULL;
     thread->block_is_reported = false;
     if (!event)

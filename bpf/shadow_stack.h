@@ -116,7 +116,7 @@ VERIFIED_ONCE int pop_frame(struct thread *thread, u32 ending)
     if (!frame)
         return false;
     if (frame->flags & FRAME_LOCK)
-        lock_call_end(thread, thread->clock - frame->began);
+        lock_call_end(thread);
     if (!(frame->flags & FRAME_SILENT)) {
         struct context *edge = context_at(frame->edge);
 

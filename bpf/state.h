@@ -30,14 +30,6 @@
             bpf_loop(limit, callback, argument, 0);                                                \
     } while (0)
 
-struct lock_call {
-    u64 mutex;
-    u64 context_switches;
-    s64 result;
-    u8 operation;
-    bool was_busy, has_result;
-};
-
 struct chained_run {
     u64 bias;
     u32 run;
@@ -103,7 +95,7 @@ struct thread {
     /* Timer samples since the clock last moved. */
     u32 own_samples, rival_samples, rival;
 
-    struct lock_call lock;
+    struct locking lock;
     struct allocating allocating;
     struct frame frames[INLINE_FRAMES];
     struct run_state runs;
@@ -157,7 +149,6 @@ struct {
 HASH(targets, struct process_key, u32, 1 << 17);
 HASH(biases, struct process_key, u64, 1 << 15);
 HASH(latencies, struct latency_key, u64, 1 << 16);
-HASH(mutexes, struct process_key, struct mutex_record, MAX_MUTEXES);
 HASH(deep_frames, struct process_key, struct frame, MAX_DEEP_FRAMES);
 HASH(asked, struct request, u32, 1 << 15);
 HASH(followed_pids, u32, u32, 1 << 14);
@@ -251,14 +242,19 @@ static __always_inline bool recipe_read_memory(u64 address, u32 size, u64 *value
     return bytes <= sizeof *value && !bpf_copy_from_user(value, bytes, (void *)address);
 }
 
-/* The task's id in fnbpf's own pid namespace. */
-static __always_inline u32 visible_id(struct task_struct *task)
+static __always_inline u32 id_at_level(struct task_struct *task, u32 level)
 {
     struct pid *pid = BPF_CORE_READ(task, thread_pid);
     char *numbers = (char *)pid + bpf_core_field_offset(pid->numbers);
-    struct upid *number = (void *)numbers + settings.pid_level * bpf_core_type_size(struct upid);
+    struct upid *number = (void *)numbers + level * bpf_core_type_size(struct upid);
 
     return BPF_CORE_READ(number, nr);
+}
+
+/* The task's id in fnbpf's own pid namespace. */
+static __always_inline u32 visible_id(struct task_struct *task)
+{
+    return id_at_level(task, settings.pid_level);
 }
 
 static __always_inline struct thread *create_thread(struct task_struct *task)

@@ -1,5 +1,6 @@
 /* The programs. Everything they do is in the headers beside this file. */
 #include "allocations.h"
+#include "audit.h"
 #include "exact.h"
 #include "hit.h"
 #include "hooks.h"
@@ -51,14 +52,20 @@ static __always_inline u64 *executed_word(u32 process)
     return &has_executed[process % MAX_PROCESSES / 64];
 }
 
-static __always_inline int take_hit(struct pt_regs *regs, bool is_exact)
+enum job {
+    JOB_CALLS,
+    JOB_EXACT,
+    JOB_AUDIT
+};
+
+static __always_inline int take_hit(struct pt_regs *regs, enum job job)
 {
     struct task_struct *task = bpf_get_current_task_btf();
     u64 cookie = bpf_get_attach_cookie(regs);
     struct site *site = entry_at(&sites, cookie_site(cookie));
     u32 process = cookie_process(cookie);
     struct thread *thread;
-    bool taken;
+    bool taken, is_current;
 
     if (!site)
         return 0;
@@ -70,9 +77,11 @@ static __always_inline int take_hit(struct pt_regs *regs, bool is_exact)
     COUNT(*(taken ? &site->hits[1] : &site->hits[0]));
     if (site->flags & SITE_IS_HOOK)
         run_hook(regs, cookie);
-    if (site->flags & SITE_IS_WATCHED && !(*executed_word(process) >> process % 64 & 1))
+    is_current = !(*executed_word(process) >> process % 64 & 1);
+    if (is_current && !(job == JOB_AUDIT && audit_hit(regs, cookie, taken)) &&
+        site->flags & SITE_IS_WATCHED)
         track_allocation(regs, cookie, taken);
-    thread = settings.epoch && !(*executed_word(process) >> process % 64 & 1)
+    thread = settings.epoch && is_current && (job != JOB_AUDIT || settings.audits_extents)
                  ? thread_for_site(task, site)
                  : NULL;
     if (!thread) {
@@ -85,7 +94,7 @@ static __always_inline int take_hit(struct pt_regs *regs, bool is_exact)
     thread->generation = cookie_generation(cookie);
     thread->process = process;
     thread->stretch = taken ? site->stretch[1] : site->stretch[0];
-    if (is_exact)
+    if (job == JOB_EXACT)
         handle_exact_hit(thread, site, regs, taken);
     else if (site_is_only_watched(site))
         overlook_hit(thread, site);
@@ -94,17 +103,23 @@ static __always_inline int take_hit(struct pt_regs *regs, bool is_exact)
     return 0;
 }
 
-/* A trace loads one of these two. */
+/* A trace loads one of these three. */
 SEC("uprobe.s")
 int on_site(struct pt_regs *regs)
 {
-    return take_hit(regs, false);
+    return take_hit(regs, JOB_CALLS);
 }
 
 SEC("uprobe.s")
 int on_exact_site(struct pt_regs *regs)
 {
-    return take_hit(regs, true);
+    return take_hit(regs, JOB_EXACT);
+}
+
+SEC("uprobe.s")
+int on_audit_site(struct pt_regs *regs)
+{
+    return take_hit(regs, JOB_AUDIT);
 }
 
 /* A sampled trace has no root call to make a thread's state. */
@@ -237,6 +252,7 @@ static __always_inline void inherit_extent(struct task_struct *parent, struct ta
     thread->pid = thread->tid = visible_id(child);
     thread->inherited = true;
     thread->running_since = thread->off_since = 0;
+    thread->lock.span = 0;
 }
 
 SEC("tp_btf/sched_process_fork")
@@ -295,5 +311,63 @@ int on_stop(struct bpf_iter__task *iteration)
 
     if (task)
         abandon_extent(task);
+    return 0;
+}
+
+/* The rest are loaded only for an audit. */
+SEC("tp_btf/sched_switch")
+int BPF_PROG(audit_switch, bool preempted, struct task_struct *previous, struct task_struct *next,
+             unsigned int previous_state)
+{
+    struct thread *leaving = thread_of(previous), *coming = thread_of(next);
+    u64 now = leaving || coming ? bpf_ktime_get_ns() : 0;
+
+    if (leaving && !leaving->in_probe) {
+        leaving->lock.off_since = now;
+        leaving->lock.is_blocked = !preempted && previous_state;
+        if (leaving->lock.is_blocked && previous->mm)
+            report_sleep(leaving, now);
+    }
+    if (coming)
+        report_return_to_cpu(coming, now);
+    return 0;
+}
+
+SEC("tp_btf/sched_waking")
+int BPF_PROG(audit_waking, struct task_struct *task)
+{
+    struct thread *waiter = thread_of(task);
+
+    if (waiter && waiter->lock.is_sleep_reported)
+        report_hand_over(thread_of(bpf_get_current_task_btf()), waiter);
+    return 0;
+}
+
+SEC("tp_btf/sched_process_fork")
+int BPF_PROG(audit_fork, struct task_struct *parent, struct task_struct *child)
+{
+    if (thread_of(parent) && !thread_of(child))
+        create_thread(child);
+    return 0;
+}
+
+SEC("tp_btf/sched_process_exit")
+int BPF_PROG(audit_exit, struct task_struct *task)
+{
+    struct thread *thread = thread_of(task);
+
+    if (thread)
+        report_exit(thread, task);
+    return 0;
+}
+
+SEC("iter/task")
+int audit_start(struct bpf_iter__task *iteration)
+{
+    struct task_struct *task = iteration->task;
+    struct thread *thread = task ? adopt_thread(task) : NULL;
+
+    if (thread)
+        report_earlier_sleep(thread, task);
     return 0;
 }

@@ -27,6 +27,17 @@ struct mm_struct {
     unsigned long start_code, end_code, start_stack;
 };
 
+struct inode;
+
+struct file {
+    struct inode *f_inode;
+};
+
+struct vm_area_struct {
+    unsigned long vm_start, vm_flags, vm_pgoff;
+    struct file *vm_file;
+};
+
 struct sigaction {
     void *sa_handler;
 };
@@ -45,6 +56,8 @@ struct thread_info {
 
 struct task_struct {
     struct thread_info thread_info;
+    unsigned int __state;
+    unsigned int on_cpu;
     int pid;
     int tgid;
     unsigned long nvcsw;

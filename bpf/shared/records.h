@@ -11,7 +11,6 @@
 #define MAX_CONTEXT_CHUNKS 128
 #define MAX_CONTEXTS (CONTEXTS_PER_CHUNK * MAX_CONTEXT_CHUNKS)
 #define MAX_PROCESSES (1 << 20) /* over the whole trace; each exec makes a new one */
-#define MAX_MUTEXES (1 << 17)
 #define MAX_DEEP_FRAMES (1 << 18)
 #define STACK_PIECE_BYTES 1024
 #define MAX_STACK_BYTES (256 << 10)
@@ -53,14 +52,6 @@ struct latency_key {
     u32 bucket;
 };
 
-struct mutex_record {
-    u64 acquired, contended, released;
-    s64 wait_ns, hold_ns;
-    /* The current hold. Only the mutex's owner writes these. */
-    s64 held_since;
-    u32 owner, recursion;
-};
-
 enum event_kind {
     EVENT_CALL,
     EVENT_RETURN,
@@ -69,10 +60,12 @@ enum event_kind {
     EVENT_STACK_PIECE,
     EVENT_RUN, /* a struct run_event */
     EVENT_ALLOCATION,
+    EVENT_LOCK,
     /* The rest are a struct sample_event, after the pieces of its stack if it has one. */
     EVENT_SAMPLE,
     EVENT_HIT,
     EVENT_BLOCK,
+    EVENT_LOCK_STACK, /* `target` is its key */
 };
 
 struct stack_piece {
@@ -183,6 +176,10 @@ struct settings {
     u32 lost_allocations;
     u32 allowance_divisor;  /* tracking may take this part of the time; 0: any */
     u64 allowance_saved_ns; /* the longest time whose part can be spent at once */
+
+    bool audits_extents;
+    u32 sleep_mask,
+        stack_mask; /* an audit reports one sleep, and one known stack, in so many plus 1 */
 
     /* Once the budget cannot pay for every site. */
     bool sampled;

@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "locks.h"
 #include "types.h"
 
 #define MAX_SITES (1 << 17)
@@ -159,14 +160,6 @@ enum function_flag {
     FUNCTION_CALLS_BACK = 1 << 3,
     FUNCTION_SLOW_START = 1 << 4,
     FUNCTION_HANDLER = 1 << 5, /* of a signal */
-};
-
-enum lock_operation {
-    LOCK_NONE,
-    LOCK_ACQUIRE,
-    LOCK_TRY,
-    LOCK_RELEASE,
-    LOCK_CONDITION_WAIT,
 };
 
 struct function_entry {

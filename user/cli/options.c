@@ -180,6 +180,18 @@ static void settle_reads(struct options *options)
         trace->max_roots = 1;
 }
 
+static void settle_audit(struct trace_options *trace)
+{
+    if (trace->reads > WANT_BEST_SAMPLES)
+        bad_usage("`fnbpf locks` shows no reads; leave out --reads and --footprint");
+    if (trace->max_roots && !trace->roots)
+        bad_usage("-n counts the calls of a function; give -f FUNC, or -d for a time");
+    trace->reads = WANT_NO_READS;
+    trace->max_depth = 0;
+    trace->burst_budget = trace->budget;
+    trace->budget = 0;
+}
+
 static void check_trace(struct options *options)
 {
     const char *extension = options->output ? strrchr(text_base_name(options->output), '.') : NULL;
@@ -198,6 +210,8 @@ static void check_trace(struct options *options)
     settle_reads(options);
     if (!options->has_budget && !options->trace.command && options->trace.reads != WANT_EXACT_READS)
         options->trace.budget = DEFAULT_BUDGET;
+    if (trace->audits_locks)
+        settle_audit(&options->trace);
     if (options->format || !extension)
         return;
     options->format = format_named(extension + 1);
@@ -254,7 +268,7 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
         trace->by_thread = true;
         break;
     case OPTION_CHECK:
-        options->check = true;
+        options->check = trace->stops_at_deadlock = true;
         break;
     case OPTION_CONTAINER:
     case OPTION_CGROUP:

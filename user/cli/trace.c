@@ -136,14 +136,18 @@ int command_trace(const struct options *options, struct error *error)
     }
     if (traced)
         explain_silence(&run);
-    if (session_command_runs(session)) {
+    if (options->check && run.profile->locks.findings &&
+        run.profile->locks.findings->kind == FINDING_DEADLOCK && session_command_runs(session)) {
+        say("ending the command, which is deadlocked");
+        session_kill_command(session);
+    } else if (session_command_runs(session)) {
         if (!traced)
             say(error->message);
         error->message[0] = '\0';
         say("tracing has stopped; waiting for the command to end");
     }
     status = session_finish(session);
-    if (options->check && lock_profile_fails_check(&run.profile->locks))
+    if (traced && options->check && lock_profile_fails_check(&run.profile->locks))
         status = EXIT_FINDING;
     session_destroy(session);
     profile_destroy(run.profile);

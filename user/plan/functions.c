@@ -46,7 +46,8 @@ static struct function *register_function(struct plan *plan, struct location loc
         function->flags |= FUNCTION_RUNTIME;
     if (is_leaf(plan, module, &symbol))
         function->flags |= FUNCTION_LEAF;
-    if (name && module && (module->is_runtime || module->binary->is_static))
+    if (name && module && (module->is_runtime || module->binary->is_static) &&
+        !plan->settings.audits_locks && lock_verb(runtime_lock_operation(name)) <= LOCK_RELEASE)
         function->lock_operation = runtime_lock_operation(name);
     arrput(plan->functions, function);
     if (function->id >= MAX_FUNCTIONS)

@@ -100,9 +100,22 @@ struct module *program_module(struct program *program, struct binary *binary)
     }
     if (module->id >= MAX_MODULES)
         plan->overflow = "libraries";
+    program->uses_musl |= runtime_is_musl(binary);
     arrput(plan->modules, module);
     arrput(program->modules, module);
     return module;
+}
+
+bool program_may_call(const struct program *program, const char *name)
+{
+    each (module, program->modules) {
+        if ((*module)->binary->is_static ||
+            (!(*module)->is_runtime && binary_imports_any((*module)->binary, name)) ||
+            (text_starts_with(name, "pthread_cond") &&
+             binary_is_called((*module)->binary, "libstdc++.so")))
+            return true;
+    }
+    return false;
 }
 
 u32 plan_add_bare_site(struct plan *plan, u16 flags)
@@ -152,19 +165,24 @@ struct function *plan_add_root(struct module *module, const struct match *match)
 void plan_watch_runtime(struct module *module)
 {
     const struct plan_settings *settings = &module->program->plan->settings;
-    bool hides_calls = (settings->max_depth != ~0U || settings->leaves) && !settings->is_exact;
+    bool hides_calls = (settings->max_depth != ~0U || settings->leaves) && !settings->is_exact &&
+                       !settings->audits_locks;
     bool has_locks = module->is_runtime || module->binary->is_static;
 
     if (!module->is_runtime)
         module->program->streams_are_extended |= runtime_streams_are_extended_by(module->binary);
     each (symbol, binary_functions(module->binary)) {
+        u8 operation = has_locks ? runtime_lock_operation(symbol->name) : LOCK_NONE;
+
         if (has_locks && text_in_list(symbol->name, runtime_switches))
             require(function_of_symbol(module, symbol), NEED_ESCAPES, MAX_ESCAPE_DEPTH);
         if ((has_locks || text_starts_with(symbol->name, "_Unwind_")) &&
             text_in_list(symbol->name, runtime_escapes))
             require(function_of_symbol(module, symbol), NEED_ESCAPES, 0);
         /* Below -D or -N no call is probed, but the locks taken there still count. */
-        if (has_locks && hides_calls && runtime_lock_operation(symbol->name))
+        if (has_locks && hides_calls && operation && lock_verb(operation) <= LOCK_RELEASE &&
+            (!(operation & LOCK_ON_RWLOCK) ||
+             (!module->binary->is_static && program_may_call(module->program, symbol->name))))
             require(function_of_symbol(module, symbol), NEED_ENTRY, settings->max_depth);
     }
 }

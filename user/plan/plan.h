@@ -60,7 +60,7 @@ struct program {
     struct plan *plan;
     struct module **modules;
     bool streams_are_extended;
-    bool has_fork_hook;
+    bool has_fork_hook, uses_musl;
 };
 
 struct location {
@@ -86,6 +86,7 @@ struct plan_settings {
     bool target_waits; /* for the probes of a function that it is about to call */
     bool is_short_of_cpu; /* so planning ahead costs the target */
     bool is_exact, with_writes;
+    bool audits_locks;        /* with sites of their own, so the tree leaves them alone */
     u32 sites_ahead_if_exact; /* past that many, a branch gets its site only when it is reached */
     const struct pattern *leaves;    /* vector */
     char *const *followed_libraries; /* vector */
@@ -128,6 +129,8 @@ void plan_destroy(struct plan *plan);
 
 struct program *plan_add_program(struct plan *plan);
 struct module *program_module(struct program *program, struct binary *binary);
+/* Whether any of its files imports the function, or it is static. */
+bool program_may_call(const struct program *program, const char *name);
 
 struct function *plan_add_root(struct module *module, const struct match *match);
 /* Call once for each module of a program that has a root. */

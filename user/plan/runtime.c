@@ -83,18 +83,52 @@ bool runtime_never_returns(const char *name)
            (text_starts_with(name, "_ZSt") && strstr(name, "__throw_"));
 }
 
-enum lock_operation runtime_lock_operation(const char *name)
+u8 runtime_lock_operation(const char *name)
 {
-    if (!text_starts_with(name, "pthread_"))
+    static const struct {
+        u8 operation;
+        const char *names;
+    } operations[] = {
+        {LOCK_ACQUIRE, "mutex_lock"},
+        {LOCK_TIMED, "mutex_timedlock mutex_clocklock"},
+        {LOCK_TRY, "mutex_trylock"},
+        {LOCK_CONDITION_WAIT, "cond_wait cond_timedwait cond_clockwait"},
+        {LOCK_RELEASE, "mutex_unlock"},
+        {LOCK_INIT, "mutex_init"},
+        {LOCK_DESTROY, "mutex_destroy"},
+        {LOCK_ON_RWLOCK | LOCK_ACQUIRE, "rwlock_wrlock"},
+        {LOCK_ON_RWLOCK | LOCK_TIMED, "rwlock_timedwrlock rwlock_clockwrlock"},
+        {LOCK_ON_RWLOCK | LOCK_TRY, "rwlock_trywrlock"},
+        {LOCK_ON_RWLOCK | LOCK_TO_READ | LOCK_ACQUIRE, "rwlock_rdlock"},
+        {LOCK_ON_RWLOCK | LOCK_TO_READ | LOCK_TIMED, "rwlock_timedrdlock rwlock_clockrdlock"},
+        {LOCK_ON_RWLOCK | LOCK_TO_READ | LOCK_TRY, "rwlock_tryrdlock"},
+        {LOCK_ON_RWLOCK | LOCK_RELEASE, "rwlock_unlock"},
+        {LOCK_ON_RWLOCK | LOCK_INIT, "rwlock_init"},
+        {LOCK_ON_RWLOCK | LOCK_DESTROY, "rwlock_destroy"},
+    };
+    char verb[32];
+
+    if (!text_starts_with(name + strspn(name, "_"), "pthread_"))
         return LOCK_NONE;
-    name += strlen("pthread_");
-    if (text_in_list(name, "mutex_lock mutex_timedlock mutex_clocklock"))
-        return LOCK_ACQUIRE;
-    if (text_in_list(name, "cond_wait cond_timedwait cond_clockwait"))
-        return LOCK_CONDITION_WAIT;
-    if (!strcmp(name, "mutex_trylock"))
-        return LOCK_TRY;
-    return strcmp(name, "mutex_unlock") ? LOCK_NONE : LOCK_RELEASE;
+    /* 32-bit programs with 64-bit time have their own versions, as __pthread_cond_timedwait64. */
+    if (sscanf(name, text_ends_with(name, "64") ? "__pthread_%31[a-z_]" : "pthread_%31s", verb) !=
+        1)
+        return LOCK_NONE;
+    if (text_ends_with(verb, "_time"))
+        verb[strlen(verb) - strlen("_time")] = '\0';
+    for (size_t i = 0; i < COUNT_OF(operations); i++) {
+        if (text_in_list(verb, operations[i].names))
+            return operations[i].operation;
+    }
+    return LOCK_NONE;
+}
+
+bool runtime_is_musl(struct binary *binary)
+{
+    return binary_is_called(binary, "ld-musl*") || binary_is_called(binary, "libc.musl*") ||
+           ((binary->is_static || binary_is_called(binary, "libc.so")) &&
+            symbol_named(binary_functions(binary),
+                         binary->is_static ? "__syscall_ret" : "__dls2b"));
 }
 
 bool runtime_streams_are_extended_by(struct binary *binary)

@@ -15,7 +15,8 @@ bool runtime_is_library(const struct binary *binary);
 bool runtime_owns_name(const char *name, bool static_program);
 bool runtime_owns_source_file(const char *file);
 bool runtime_never_returns(const char *name);
-enum lock_operation runtime_lock_operation(const char *name);
+u8 runtime_lock_operation(const char *name);
+bool runtime_is_musl(struct binary *binary);
 /* Whether the program gives streams code of its own to run. */
 bool runtime_streams_are_extended_by(struct binary *binary);
 /* Whether the function may call code of the program. */

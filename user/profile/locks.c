@@ -2,6 +2,8 @@
 
 #include "user/base/containers.h"
 
+#include "user/base/text.h"
+
 #include <string.h>
 
 static void free_locks(struct lock **locks)
@@ -34,7 +36,7 @@ static int compare_users(const void *left, const void *right)
     return COMPARE(b->ns, a->ns) ?: COMPARE(a->stack, b->stack);
 }
 
-static int compare_locks(const void *left, const void *right)
+int compare_locks(const void *left, const void *right)
 {
     const struct lock *a = *(struct lock *const *)left, *b = *(struct lock *const *)right;
 
@@ -78,7 +80,7 @@ bool lock_profile_fails_check(const struct lock_profile *profile)
 
 const char *lock_kind_name(enum lock_kind kind)
 {
-    return (const char *const[]){"mutex", "rwlock", "condition"}[kind];
+    return (const char *const[]){"mutex", "rwlock"}[kind];
 }
 
 const char *finding_kind_name(enum finding_kind kind)
@@ -86,4 +88,21 @@ const char *finding_kind_name(enum finding_kind kind)
     return (const char *const[]){"deadlock",       "inversion",      "foreign_unlock",
                                  "destroyed_held", "exited_holding", "possible_inversion",
                                  "owner_died",     "blocked_holding"}[kind];
+}
+
+const struct named_frame *own_frame(const struct named_frame *frames)
+{
+    each (frame, frames) {
+        const char *parameters = strchrnul(frame->function, '('),
+                   *library = strstr(frame->function, "std::");
+        const char *name =
+            memrchr(frame->function, ' ',
+                    MIN(parameters, strchrnul(frame->function, '<')) - frame->function);
+
+        if (library != (name ? name + 1 : frame->function) &&
+            !text_starts_with(frame->function, "__gthread") &&
+            !text_starts_with(frame->function, "__glibcxx"))
+            return frame;
+    }
+    return frames;
 }

@@ -9,8 +9,7 @@ struct named_frame {
 
 enum lock_kind {
     LOCK_MUTEX,
-    LOCK_RWLOCK,
-    LOCK_CONDITION /* its waits are those for a signal, and it is never held */
+    LOCK_RWLOCK
 };
 
 struct duration_spread {
@@ -87,3 +86,7 @@ void lock_profile_sort(struct lock_profile *profile);
 bool lock_profile_fails_check(const struct lock_profile *profile);
 const char *lock_kind_name(enum lock_kind kind);
 const char *finding_kind_name(enum finding_kind kind);
+/* For pointers to locks: longest wait first. */
+int compare_locks(const void *left, const void *right);
+/* The innermost frame that is not a wrapper from the C++ library; NULL if there is none at all. */
+const struct named_frame *own_frame(const struct named_frame *frames);

@@ -39,7 +39,6 @@ void profile_destroy(struct profile *profile)
     arrfree(profile->lines);
     arrfree(profile->unknown_accesses);
     arrfree(profile->instructions);
-    arrfree(profile->mutexes);
     arrfree(profile->processes);
     lock_profile_destroy(&profile->locks);
     shfree(profile->strings);
@@ -162,16 +161,6 @@ static int compare_unknown_accesses(const void *left, const void *right)
     return COMPARE(b->count, a->count) ?: COMPARE(a->offset, b->offset);
 }
 
-static int compare_mutexes(const void *left, const void *right)
-{
-    const struct mutex *a = left, *b = right;
-
-    return COMPARE(b->wait_ns, a->wait_ns)   ?:
-           COMPARE(b->hold_ns, a->hold_ns)   ?:
-           COMPARE(b->acquired, a->acquired) ?:
-           COMPARE(a->address, b->address);
-}
-
 void profile_finish(struct profile *profile)
 {
     for (ptrdiff_t i = arrlen(profile->nodes) - 1; i >= 0; i--) {
@@ -204,7 +193,6 @@ void profile_finish(struct profile *profile)
     arrsort(profile->blocks, compare_blocks);
     arrsort(profile->lines, compare_lines);
     arrsort(profile->unknown_accesses, compare_unknown_accesses);
-    arrsort(profile->mutexes, compare_mutexes);
     lock_profile_sort(&profile->locks);
 }
 

@@ -145,15 +145,6 @@ struct unknown_access {
     u64 offset, count;
 };
 
-struct mutex {
-    u32 pid;
-    u64 address;
-    const char *name; /* NULL without a symbol */
-    u64 acquired, contended, released;
-    u64 wait_ns, hold_ns;
-    bool estimated;
-};
-
 struct process_name {
     u32 pid;
     u32 inner_pid; /* as its own pid namespace sees it */
@@ -191,7 +182,6 @@ struct profile {
     struct basic_block *blocks;
     struct line_counts *lines;
     struct unknown_access *unknown_accesses;
-    struct mutex *mutexes;
     struct process_name *processes;
 
     struct lock_profile locks;

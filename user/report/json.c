@@ -2,11 +2,6 @@
 #include "user/base/containers.h"
 #include "user/report/json_output.h"
 
-static const char *boolean(bool value)
-{
-    return value ? "true" : "false";
-}
-
 static void write_root_figures(struct json *json, const struct call_node *root)
 {
     fprintf(json->out, ",\"calls_min\":%lu,", root->calls_min);
@@ -47,19 +42,6 @@ static void write_nodes(struct json *json, struct call_node *const *nodes)
     fputc(']', json->out);
 }
 
-static void write_locks(struct json *json, const struct profile *profile)
-{
-    fputs("\"locks\":{\"mutexes\":[", json->out);
-    each (mutex, profile->mutexes)
-        fprintf(json->out,
-                "%s{\"pid\":%u,\"address\":\"0x%lx\",\"name\":%s,\"acquired\":%lu,\"released\":%lu,"
-                "\"contended\":%lu,\"wait_ns\":%lu,\"hold_ns\":%lu,\"estimated\":%s}",
-                separator(mutex, profile->mutexes), mutex->pid, mutex->address,
-                quoted(json, mutex->name), mutex->acquired, mutex->released, mutex->contended,
-                mutex->wait_ns, mutex->hold_ns, boolean(mutex->estimated));
-    fputs("]}", json->out);
-}
-
 void report_json(FILE *out, const struct profile *profile)
 {
     const struct probe_statistics *probes = &profile->probes;
@@ -83,8 +65,7 @@ void report_json(FILE *out, const struct profile *profile)
     fputs("],\n\"roots\":", out);
     write_nodes(&json, profile->roots);
     write_memory(&json);
-    fputs(",\n", out);
-    write_locks(&json, profile);
+    write_locks(&json);
     fputs("}\n", out);
     json_strings_destroy(json.strings);
 }

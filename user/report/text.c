@@ -2,6 +2,7 @@
 #include "user/base/text.h"
 #include "user/base/containers.h"
 #include "user/base/memory.h"
+#include "user/report/text_locks.h"
 #include "user/report/text_memory.h"
 
 #include <string.h>
@@ -49,36 +50,6 @@ static void print_root(FILE *out, const struct profile *profile, const struct ca
             print_root_footprint(out, root);
         fputc('\n', out);
         print_tree(out, profile, root, layout, marks);
-        fputc('\n', out);
-    }
-}
-
-static void print_locks(FILE *out, const struct profile *profile, struct text_layout layout,
-                        struct text_marks *marks)
-{
-    each (mutex, profile->mutexes) {
-        if (!begin_list_row(out, "Locks", mutex - profile->mutexes, arrlen(profile->mutexes),
-                            layout, marks))
-            break;
-        if (mutex->name)
-            fputs(mutex->name, out);
-        else
-            fprintf(out, "0x%lx", mutex->address);
-        if (mutex->pid != profile->pid)
-            fprintf(out, " in %u", mutex->pid);
-        fprintf(out, "  taken %s%s×", mutex->estimated ? "~" : "",
-                text_count(mutex->acquired).text);
-        if (mutex->released)
-            fprintf(out, ", held %s",
-                    marked_duration(mutex->hold_ns,
-                                    mutex->estimated ? mutex->hold_ns
-                                                     : mutex->released * profile->probes.hit_ns / 4,
-                                    marks)
-                        .text);
-        if (mutex->contended)
-            fprintf(out, ", waited %s%s in %s wait%s", mutex->estimated ? "~" : "",
-                    text_duration(mutex->wait_ns).text, text_count(mutex->contended).text,
-                    mutex->contended == 1 ? "" : "s");
         fputc('\n', out);
     }
 }
@@ -137,8 +108,9 @@ void report_text(FILE *out, const struct profile *profile, struct text_layout la
     each (root, profile->roots)
         print_root(out, profile, *root, layout, &marks);
     print_memory(out, profile, layout, &marks);
-    print_locks(out, profile, layout, &marks);
-    if (profile->objects || profile->mutexes)
+    (profile->is_lock_audit ? print_lock_audit : print_lock_list)(out, profile, layout, &marks);
+    if (!profile->is_lock_audit && !profile->locks.findings &&
+        (profile->objects || profile->locks.locks))
         fputc('\n', out);
     print_footer(out, profile, &marks);
 }

@@ -170,8 +170,7 @@ const char *short_site(const struct call_node *node)
                : node->site;
 }
 
-/* An estimate shows no more digits than it can stand behind. */
-static char *call_count(u64 calls, bool estimated)
+char *call_count(u64 calls, bool estimated)
 {
     u64 unit = 1;
 

@@ -11,6 +11,8 @@ struct text_marks {
 
 /* Marked with ~ if the error is more than a tenth of it. */
 struct short_text marked_duration(u64 ns, u64 error_ns, struct text_marks *marks);
+/* An estimate shows no more digits than it can stand behind. */
+char *call_count(u64 calls, bool estimated);
 char *abbreviated(const char *name);
 /* Without its caller's name, which is shown nearby. */
 const char *short_site(const struct call_node *node);

@@ -101,7 +101,7 @@ static void set_allowance(struct session *session)
     u64 burst_ns =
         (u64)BURST_ALLOCATIONS * (HITS_PER_ALLOCATION * settings->cheap_hit_ns + RECORDS_NS);
 
-    if (session->options->reads == WANT_EXACT_READS && !budget)
+    if (session_needs_every_site(session) && !budget)
         return;
     if (budget)
         burst_ns = MIN(burst_ns, (u64)(budget * BURST_OF_BUDGET_NS));
@@ -126,7 +126,7 @@ static void trust_new_processes(struct allocations *allocations)
 static void watch_live_processes(struct session *session)
 {
     each (known, session->programs) {
-        each (process, known->has_roots ? session->live : NULL) {
+        each (process, known->has_roots || session->audit ? session->live : NULL) {
             if ((*process)->program == known->program)
                 allocations_watch(session, *process);
         }
@@ -139,9 +139,11 @@ static void watch_live_processes(struct session *session)
 void allocations_start(struct session *session)
 {
     enum wanted_reads reads = session->options->reads;
+    /* An audit learns the lifetimes of locks from it, but only if it misses nothing. */
+    bool is_wanted = session->audit ? !session->options->burst_budget : reads;
 
     /* Without multi links, each probe would add a tenth of a second to the end of every trace. */
-    if (!reads || (reads != WANT_EXACT_READS && !session->kernel.has_multi_links))
+    if (!is_wanted || (reads != WANT_EXACT_READS && !session->kernel.has_multi_links))
         return;
     session->allocations = NEW(struct allocations);
     session->allocations->tracking = session->kernel.settings->tracking = TRACK_BLOCKS;
@@ -406,7 +408,7 @@ struct heap_place heap_place_of(struct session *session, const struct process *p
     if (!session->allocations || !process->heap)
         return (struct heap_place){.end = ~0UL};
     block = block_at(&process->heap->blocks, address);
-    return (struct heap_place){block.start, block.end, block.origin};
+    return (struct heap_place){block.start, block.end, block.origin, block.born_ns};
 }
 
 const struct heap_origin *heap_origin(struct session *session, u32 origin)

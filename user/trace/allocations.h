@@ -7,6 +7,7 @@
 struct heap_place {
     u64 start, end; /* the answer holds for all of this range */
     u32 origin;     /* 0: in no known block; else start and end are the block's */
+    u64 born_ns;    /* tells it from other blocks that have been there */
 };
 
 struct heap_origin {

@@ -3,7 +3,9 @@
 #include "user/base/containers.h"
 #include "user/base/text.h"
 #include "user/trace/accesses.h"
+#include "user/trace/audit.h"
 #include "user/trace/governing.h"
+#include "user/trace/locks.h"
 #include "user/trace/meter.h"
 #include "user/trace/naming.h"
 #include "user/trace/sampled_tree.h"
@@ -11,58 +13,6 @@
 #include <bpf/bpf.h>
 #include <math.h>
 #include <string.h>
-
-/* What the windows saw of the locks stands for all root calls in which their sites were out. */
-static double lock_window_scale(struct session *session)
-{
-    const struct governing *governing = &session->governing;
-    const struct gauge *gauge = &governing->governor.gauges[LOCK_GAUGE];
-
-    return governing->lock_window_roots ? fmax(governing->governor.roots - gauge->steady_roots, 0) /
-                                              governing->lock_window_roots
-                                        : 0;
-}
-
-static void collect_mutexes(struct session *session)
-{
-    const struct governing *governing = &session->governing;
-    struct process_key key, *previous = NULL;
-    struct mutex_record record;
-    int map = session->kernel.mutexes;
-    struct {
-        struct process_key key;
-        ptrdiff_t value;
-    } *listed = NULL;
-
-    for (; !bpf_map_get_next_key(map, previous, &key); previous = &key) {
-        struct process_key identity = {key.subject, (u32)key.process};
-        const struct process *process = session->processes[identity.process];
-        bool in_window = governing->epoch && key.process >> 32 == governing->epoch + WINDOW_EPOCH;
-        double scale = in_window ? lock_window_scale(session) : 1;
-        struct mutex *mutex;
-
-        if ((key.process >> 32 != session->epoch && !in_window) ||
-            bpf_map_lookup_elem(map, &key, &record))
-            continue;
-        if (hmgeti(listed, identity) < 0) {
-            hmput(listed, identity, arrlen(session->profile->mutexes));
-            arrput(session->profile->mutexes,
-                   ((struct mutex){
-                       .pid = process->pid,
-                       .address = key.subject,
-                       .name = name_variable(session, process, key.subject),
-                   }));
-        }
-        mutex = &session->profile->mutexes[hmget(listed, identity)];
-        mutex->acquired += llround((double)record.acquired * scale);
-        mutex->contended += llround((double)record.contended * scale);
-        mutex->released += llround((double)record.released * scale);
-        mutex->wait_ns += llround((double)record.wait_ns * scale);
-        mutex->hold_ns += llround((double)MAX(record.hold_ns, 0) * scale);
-        mutex->estimated = governing->epoch && !governing->governor.gauges[LOCK_GAUGE].is_exact;
-    }
-    hmfree(listed);
-}
 
 static void collect_probe_statistics(struct session *session)
 {
@@ -82,11 +32,11 @@ static void collect_probe_statistics(struct session *session)
     probes->stepped_hit_ns = kernel->settings->stepped_hit_ns;
     probes->held_ns = kernel->counters->held_ns;
     probes->startup_ns = session->started_at - session->created_at;
-    if (session->governing.epoch)
+    if (session->governing.epoch || audit_has_rested(session))
         cost_ns *= TRUE_COST_FACTOR;
     session->profile->overhead = MIN(1, cost_ns / (double)session->profile->duration_ns);
     session->profile->budget = session->options->budget ?: session->options->burst_budget;
-    session->profile->is_sampled = session->governing.epoch;
+    session->profile->is_sampled = session->governing.epoch || audit_has_rested(session);
 }
 
 /* For those who tune the planner. */
@@ -124,7 +74,7 @@ static void collect_notes(struct session *session)
     note_count(profile, counters.lost_frames, "calls left out because the stack is too deep");
     note_count(profile, counters.abandoned_roots,
                "root calls whose accesses could not be followed to their end");
-    note_count(profile, counters.lost_locks, "mutex operations left out");
+    note_count(profile, counters.lost_locks, "lock operations left out");
     note_count(profile, counters.missed_calls + session->unprobed_jumps,
                "calls that may be missing because they ran before their probes arrived");
     note_count(profile, counters.untimed_roots,
@@ -137,6 +87,10 @@ static void collect_notes(struct session *session)
         profile_note(profile,
                      "this kernel has no usable uprobe multi links, so only the sites nearest "
                      "the root are probed, and timer samples show the rest");
+    else if (audit_has_rested(session))
+        profile_note(profile, "probing every operation would cost more than the budget, so "
+                              "acquisitions and holds are estimated and only waits that slept are "
+                              "seen in between; --budget=off counts them all");
     else if (profile->is_sampled)
         profile_note(
             profile,
@@ -145,6 +99,9 @@ static void collect_notes(struct session *session)
                   "some root calls and no callees; --budget=off shows all"
                 : "tracing every call would cost more than the budget, so hot calls are "
                   "estimated; --budget=off counts them all");
+    if (session->audit && session->roots && !counters.roots_begun && !audit_has_rested(session))
+        profile_note(profile,
+                     profile_format(profile, "%s was never called", session->options->roots->text));
     each (node, profile->nodes) {
         if (!strcmp((*node)->function, GENERATED_CODE))
             profile_note(profile,
@@ -161,8 +118,9 @@ static void collect_notes(struct session *session)
 
 void collect_profile(struct session *session)
 {
-    collect_tree(session);
-    collect_mutexes(session);
+    if (!session->audit)
+        collect_tree(session);
+    collect_locks(session, session->profile);
     collect_accesses(session);
     collect_probe_statistics(session);
     if (getenv("FNBPF_DEBUG"))

@@ -4,6 +4,7 @@
 #include "user/base/containers.h"
 #include "user/trace/allocations.h"
 #include "user/trace/exact.h"
+#include "user/trace/locks.h"
 #include "user/trace/naming.h"
 #include "user/trace/reads.h"
 #include "user/trace/sampled_tree.h"
@@ -95,16 +96,19 @@ int handle_event(void *context, void *data, size_t size)
                                            .pid = session->processes[run->process]->pid,
                                            .tid = run->tid},
                       run->lost_before);
-    else if (raw->kind != EVENT_RUN && raw->kind != EVENT_STACK_PIECE &&
-             raw->kind != EVENT_ALLOCATION && raw->lost_before)
+    else if ((raw->kind <= EVENT_WAKE || raw->kind >= EVENT_SAMPLE) && raw->lost_before)
         announce_loss(
             session,
             (struct trace_event){.time_ns = raw->time_ns, .pid = raw->pid, .tid = raw->tid},
             raw->lost_before);
     if (raw->kind == EVENT_RUN)
         exact_take_run(session, run);
+    else if (raw->kind == EVENT_LOCK)
+        locks_take_record(session, data);
+    else if (raw->kind == EVENT_LOCK_STACK)
+        locks_take_stack(session, data);
     else if (raw->kind == EVENT_STACK_PIECE)
-        sampled_take_piece(session, data);
+        (session->audit ? locks_take_piece : sampled_take_piece)(session, data);
     else if (raw->kind == EVENT_ALLOCATION)
         allocations_take_record(session, data, size);
     else if (raw->kind == EVENT_WAKE)
@@ -112,7 +116,7 @@ int handle_event(void *context, void *data, size_t size)
     else if (size == sizeof(struct sample_event) &&
              ((const struct sample_event *)data)->stack_pieces)
         sampled_take_stack(session, data);
-    else if (raw->kind <= EVENT_SAMPLE)
+    else if (raw->kind <= EVENT_SAMPLE && !session->audit)
         write_event(session, raw);
     return ++session->events_this_turn < EVENTS_PER_TURN ? 0 : -EAGAIN;
 }

@@ -229,11 +229,11 @@ bool govern_new_sites(struct session *session, const u32 *sites)
     if (session->kernel.settings->sampled || governing->is_starting)
         return true;
     governing->has_too_many_sites = arrlenu(session->plan->sites) > session->kernel.max_sites;
-    if (governing->has_too_many_sites && session_is_exact(session)) {
+    if (governing->has_too_many_sites && session_needs_every_site(session)) {
         struct error error;
 
         fail(&error,
-             "this exact trace needs more than %u probes, which takes uprobe multi links (Linux "
+             "this trace needs more than %u probes, which takes uprobe multi links (Linux "
              "6.6.35 or 6.10); choose a smaller function",
              session->kernel.max_sites);
         return session_fail(session, &error);

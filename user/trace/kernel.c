@@ -2,6 +2,7 @@
 
 #include "user/base/containers.h"
 #include "user/base/memory.h"
+#include "user/base/text.h"
 #include "user/trace/links.h"
 
 #include "tracer.skel.h"
@@ -12,7 +13,7 @@
 
 /* Each takes the kernel a tenth of a second to remove. */
 #define MAX_CLASSIC_SITES 100
-#define MAX_CLASSIC_SITES_IF_EXACT 1000
+#define MAX_CLASSIC_SITES_IF_ALL_ARE_NEEDED 1000
 #define EVENT_STREAM_RING_BYTES (1 << 24)
 
 static int print_if_debugging(enum libbpf_print_level level, const char *format, va_list arguments)
@@ -54,6 +55,8 @@ static bool map_tables(struct kernel *kernel)
         .runs = map_table(skeleton->maps.runs, &failed),
         .site_runs = map_table(skeleton->maps.site_runs, &failed),
     };
+    kernel->audit_spans = map_table(skeleton->maps.audit_spans, &failed);
+    kernel->lock_stack_keys = map_table(skeleton->maps.lock_stack_keys, &failed);
     arrput(kernel->context_chunks, map_table(skeleton->maps.first_contexts, &failed));
     return !failed;
 }
@@ -76,6 +79,33 @@ static void make_room_for_runs(const struct tracer_bpf *skeleton)
     bpf_map__set_max_entries(skeleton->maps.targets, MAX_RUNS);
 }
 
+/* Returns the one for sites. */
+static struct bpf_program *choose_programs(const struct tracer_bpf *skeleton,
+                                           struct kernel_needs needs)
+{
+    struct bpf_program *program, *on_site = needs.audits_locks ? skeleton->progs.on_audit_site
+                                            : needs.is_exact   ? skeleton->progs.on_exact_site
+                                                               : skeleton->progs.on_site;
+
+    bpf_object__for_each_program(program, skeleton->obj)
+    {
+        const char *name = bpf_program__name(program);
+
+        if (text_ends_with(name, "_site"))
+            bpf_program__set_autoload(program, program == on_site);
+        else if (text_starts_with(name, "audit_"))
+            bpf_program__set_autoload(program, needs.audits_locks);
+        else if (text_in_list(name, "on_timer on_load on_switch on_signal"))
+            bpf_program__set_autoload(program, !needs.audits_locks);
+    }
+    if (needs.audits_locks) {
+        bpf_map__set_max_entries(skeleton->maps.audit_spans, AUDITED_PROCESSES);
+        bpf_map__set_max_entries(skeleton->maps.lock_stack_keys, LOCK_STACK_SLOTS);
+        bpf_map__set_max_entries(skeleton->maps.lock_sites, MAX_SITES / 2);
+    }
+    return on_site;
+}
+
 bool kernel_load(struct kernel *kernel, struct kernel_needs needs, struct error *error)
 {
     struct bpf_program *on_site;
@@ -87,15 +117,13 @@ bool kernel_load(struct kernel *kernel, struct kernel_needs needs, struct error 
         return explain_load_failure(error);
     kernel->has_multi_links =
         !needs.classic_uprobes && !getenv("FNBPF_CLASSIC_UPROBES") && multi_links_work();
-    kernel->max_sites = kernel->has_multi_links ? MAX_SITES
-                        : needs.is_exact        ? MAX_CLASSIC_SITES_IF_EXACT
-                                                : MAX_CLASSIC_SITES;
-    on_site = needs.is_exact ? skeleton->progs.on_exact_site : skeleton->progs.on_site;
-    bpf_program__set_autoload(
-        needs.is_exact ? skeleton->progs.on_site : skeleton->progs.on_exact_site, false);
+    kernel->max_sites = kernel->has_multi_links                ? MAX_SITES
+                        : needs.is_exact || needs.audits_locks ? MAX_CLASSIC_SITES_IF_ALL_ARE_NEEDED
+                                                               : MAX_CLASSIC_SITES;
+    on_site = choose_programs(skeleton, needs);
     if (kernel->has_multi_links)
         bpf_program__set_expected_attach_type(on_site, ATTACH_UPROBE_MULTI);
-    if (needs.many_events || needs.is_exact)
+    if (needs.many_events || needs.is_exact || needs.audits_locks)
         bpf_map__set_max_entries(skeleton->maps.events, EVENT_STREAM_RING_BYTES);
     if (needs.is_exact)
         make_room_for_runs(skeleton);
@@ -110,7 +138,7 @@ bool kernel_load(struct kernel *kernel, struct kernel_needs needs, struct error 
     kernel->targets = bpf_map__fd(skeleton->maps.targets);
     kernel->biases = bpf_map__fd(skeleton->maps.biases);
     kernel->latencies = bpf_map__fd(skeleton->maps.latencies);
-    kernel->mutexes = bpf_map__fd(skeleton->maps.mutexes);
+    kernel->lock_sites = bpf_map__fd(skeleton->maps.lock_sites);
     kernel->asked = bpf_map__fd(skeleton->maps.asked);
     kernel->followed_pids = bpf_map__fd(skeleton->maps.followed_pids);
     kernel->allocator_sites = bpf_map__fd(skeleton->maps.allocator_sites);
@@ -138,6 +166,8 @@ void kernel_unload(struct kernel *kernel)
     unmap_table(kernel->tables.ops, skeleton->maps.recipe_ops);
     unmap_table(kernel->tables.runs, skeleton->maps.runs);
     unmap_table(kernel->tables.site_runs, skeleton->maps.site_runs);
+    unmap_table((void *)kernel->audit_spans, skeleton->maps.audit_spans);
+    unmap_table((void *)kernel->lock_stack_keys, skeleton->maps.lock_stack_keys);
     each (chunk, kernel->context_chunks)
         unmap_table(*chunk, skeleton->maps.first_contexts);
     arrfree(kernel->context_chunks);
@@ -188,11 +218,21 @@ void kernel_grow_contexts(struct kernel *kernel)
         close(fds[--count]);
 }
 
-void kernel_flush_threads(struct kernel *kernel)
+static void run_for_every_thread(const struct bpf_link *link)
 {
-    AUTO_CLOSE int iterator = bpf_iter_create(bpf_link__fd(kernel->skeleton->links.on_stop));
+    AUTO_CLOSE int iterator = bpf_iter_create(bpf_link__fd(link));
     char nothing;
 
     while (read(iterator, &nothing, sizeof nothing) < 0 && errno == EAGAIN)
         continue;
+}
+
+void kernel_flush_threads(struct kernel *kernel)
+{
+    run_for_every_thread(kernel->skeleton->links.on_stop);
+}
+
+void kernel_adopt_threads(struct kernel *kernel)
+{
+    run_for_every_thread(kernel->skeleton->links.audit_start);
 }

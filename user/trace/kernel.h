@@ -15,14 +15,15 @@ struct kernel {
     volatile struct counters *counters;
     volatile struct pmu_state *pmu;
     int site_program, timer_program, load_program;
-    int targets, biases, latencies, mutexes, asked, followed_pids, requests, events, costs;
+    int targets, biases, latencies, lock_sites, asked, followed_pids, requests, events, costs;
     int allocator_sites;
+    volatile u64 *audit_spans, *lock_stack_keys;
     bool has_multi_links;
     u32 max_sites;
 };
 
 struct kernel_needs {
-    bool many_events, is_exact;
+    bool many_events, is_exact, audits_locks;
     bool classic_uprobes; /* a multi link finds a process by its main thread, which it may lack */
 };
 
@@ -45,3 +46,5 @@ static inline const struct context *kernel_context(const struct kernel *kernel, 
 
 /* Gives calls that are still open their time so far. */
 void kernel_flush_threads(struct kernel *kernel);
+/* In an audit: gives the followed threads their state, and reports those that are asleep. */
+void kernel_adopt_threads(struct kernel *kernel);

@@ -61,18 +61,22 @@ double target_own_cpu_ns(struct session *session, double *probe_ns)
     return cpu_ns - *probe_ns;
 }
 
-/* Counts in scheduler ticks, but costs one call however many threads there are. */
+double process_cpu_ns(pid_t pid)
+{
+    struct timespec used;
+    clockid_t clock;
+
+    return clock_getcpuclockid(pid, &clock) || clock_gettime(clock, &used)
+               ? 0
+               : (double)used.tv_sec * SECOND + (double)used.tv_nsec;
+}
+
 static double coarse_cpu_ns(const struct session *session)
 {
     double total = 0;
 
-    each (process, session->live) {
-        struct timespec used;
-        clockid_t clock;
-
-        if (!clock_getcpuclockid((*process)->pid, &clock) && !clock_gettime(clock, &used))
-            total += (double)used.tv_sec * SECOND + (double)used.tv_nsec;
-    }
+    each (process, session->live)
+        total += process_cpu_ns((*process)->pid);
     return total;
 }
 

@@ -22,3 +22,6 @@ void meter_look_at_target(struct session *session);
 /* Charges for rewriting so many instructions in the target. */
 void meter_charge_patches(struct session *session, size_t count);
 void meter_destroy(struct meter *meter);
+/* Counts in scheduler ticks, but costs one call however many threads there are. 0 once it is gone.
+ */
+double process_cpu_ns(pid_t pid);

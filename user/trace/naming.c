@@ -81,7 +81,7 @@ const char *name_variable(struct session *session, const struct process *process
                   : name_symbol(session, symbol->name);
 }
 
-static const char *name_call_site(struct session *session, u32 point)
+const char *name_call_site(struct session *session, u32 point)
 {
     const struct location *call = &session->plan->points[point].location;
 

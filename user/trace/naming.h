@@ -10,6 +10,8 @@ void describe_call(struct session *session, u32 point, const struct function *ca
                    struct context_details *details);
 /* Apart from the rest, because it may have to load debug information. */
 const char *call_site(struct session *session, const struct context_details *details);
+/* Empty for point 0. */
+const char *name_call_site(struct session *session, u32 point);
 bool has_useful_lines(const struct session *session, const struct binary *binary);
 /* file:line, or failing that function+0xOFFSET. */
 const char *name_code_position(struct session *session, struct binary *binary, u64 address);

@@ -8,6 +8,7 @@
 #include "user/base/containers.h"
 #include "user/base/memory.h"
 #include "user/plan/x86.h"
+#include "user/trace/audit.h"
 #include "user/trace/governing.h"
 #include "user/trace/meter.h"
 #include "user/trace/priority.h"
@@ -174,7 +175,7 @@ bool plug_new_modules(struct session *session, struct process *process)
 {
     know_every_site(session);
     each (loaded, process->modules) {
-        if (loaded->has_probes || is_covered(process, loaded->module))
+        if (loaded->has_probes || process->is_resting || is_covered(process, loaded->module))
             continue;
         loaded->has_probes = true;
         if (!plug_into(session, process, loaded, loaded->module->sites))
@@ -231,8 +232,9 @@ void unplug_process(struct session *session, struct process *process)
 {
     each (loaded, process->modules) {
         each (link, loaded->links)
-            close_link(session, *link, !session->kernel.has_multi_links);
+            close_link(session, *link, !session->kernel.has_multi_links && !process->is_resting);
         arrfree(loaded->links);
+        loaded->has_probes = false;
     }
 }
 
@@ -257,6 +259,8 @@ bool commit_plan(struct session *session)
     retired = TAKE(plan->retired_sites);
     unplug_sites(session, retired);
     govern_published_plan(session);
+    if (session->audit && !session->governing.is_starting)
+        audit_open_spans(session);
     return !session->failed;
 }
 

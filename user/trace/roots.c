@@ -7,6 +7,7 @@
 #include "user/binary/relocations.h"
 #include "user/plan/runtime.h"
 #include "user/trace/allocations.h"
+#include "user/trace/audit.h"
 #include "user/trace/plugging.h"
 #include "user/trace/processes.h"
 
@@ -139,7 +140,7 @@ void search_new_modules(struct session *session, struct process *process)
             *was_found = known->has_roots = true;
     }
     known->searched_modules = arrlenu(modules);
-    if (known->has_roots && process_has_shadow_stack(process->live_thread)) {
+    if ((known->has_roots || session->audit) && process_has_shadow_stack(process->live_thread)) {
         fail(&error,
              "process %d has a hardware shadow stack, which a probe on a call can leave out of "
              "step; "
@@ -149,7 +150,9 @@ void search_new_modules(struct session *session, struct process *process)
     }
     for (; known->has_roots && known->watched_modules < arrlenu(modules); known->watched_modules++)
         plan_watch_runtime(modules[known->watched_modules]);
-    if (known->has_roots)
+    if (session->audit)
+        audit_watch(session, known->program);
+    if (known->has_roots || session->audit)
         allocations_watch(session, process);
     process->libraries_are_loaded = true;
     each (root, session->roots) {

@@ -373,13 +373,7 @@ static struct thread_stack *stack_of(struct sampled_tree *tree, u32 tid)
 
 void sampled_take_piece(struct session *session, const struct stack_piece *piece)
 {
-    struct stack_copy *copy = &stack_of(session->sampled, piece->tid)->copy;
-
-    if (piece->address != copy->address + arrlenu(copy->bytes)) {
-        arrclear(copy->bytes);
-        copy->address = piece->address;
-    }
-    memcpy(arraddnptr(copy->bytes, sizeof piece->bytes), piece->bytes, sizeof piece->bytes);
+    stack_copy_add(&stack_of(session->sampled, piece->tid)->copy, piece);
 }
 
 static void count_sample(struct descent *descent, const struct sample_event *sample)

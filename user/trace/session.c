@@ -6,12 +6,14 @@
 #include "user/base/text.h"
 #include "user/trace/accesses.h"
 #include "user/trace/allocations.h"
+#include "user/trace/audit.h"
 #include "user/trace/bursts.h"
 #include "user/trace/calibration.h"
 #include "user/trace/collect.h"
 #include "user/trace/events.h"
 #include "user/trace/exact.h"
 #include "user/trace/governing.h"
+#include "user/trace/locks.h"
 #include "user/trace/mappings.h"
 #include "user/trace/meter.h"
 #include "user/trace/plugging.h"
@@ -99,6 +101,8 @@ void session_destroy(struct session *session)
     ring_buffer__free(session->request_ring);
     ring_buffer__free(session->event_ring);
     allocations_destroy(session);
+    locks_reset(session);
+    audit_destroy(session);
     each (process, session->processes)
         process_destroy(*process);
     each (known, session->programs)
@@ -158,10 +162,10 @@ static bool load(struct session *session, bool use_classic_uprobes)
     struct epoll_event readable = {.events = EPOLLIN, .data.u64 = NOT_A_PROCESS};
     bool is_exact = session_is_exact(session);
 
-    if (!kernel_load(
-            kernel,
-            (struct kernel_needs){session->observer->events.write, is_exact, use_classic_uprobes},
-            session->error))
+    if (!kernel_load(kernel,
+                     (struct kernel_needs){session->observer->events.write, is_exact,
+                                           options->audits_locks, use_classic_uprobes},
+                     session->error))
         return false;
     *(struct settings *)kernel->settings = (struct settings){
         .max_roots = options->max_roots ?: ~0UL,
@@ -175,7 +179,9 @@ static bool load(struct session *session, bool use_classic_uprobes)
     session->plan = plan_create(
         (struct plan_settings){
             .max_depth = options->max_depth,
-            .is_governed = !is_exact && (options->budget || !kernel->has_multi_links),
+            .audits_locks = options->audits_locks,
+            .is_governed =
+                !session_needs_every_site(session) && (options->budget || !kernel->has_multi_links),
             .is_short_of_cpu = session->meter.crowded_cpus,
             .is_exact = is_exact,
             .with_writes = options->footprint,
@@ -196,6 +202,8 @@ static bool load(struct session *session, bool use_classic_uprobes)
         return fail_errno(session->error, "cannot wait for events");
     if (!calibrate(session))
         return false;
+    if (options->audits_locks)
+        audit_create(session);
     session->sample_period_ns = SHORTEST_SAMPLE_PERIOD_NS;
     if (options->budget)
         session->sample_period_ns =
@@ -210,7 +218,10 @@ static void rest_from_work(struct session *session)
 {
     double cost_ns =
         session->meter.crowded_cpus ? meter_read(session).cost_ns * TRUE_COST_FACTOR : 0;
-    u64 until = now_ns() + (u64)MIN(cost_ns / (1.2 * session->options->budget), SECOND);
+    u64 until =
+        now_ns() +
+        (u64)MIN(cost_ns / (1.2 * (session->options->budget ?: session->options->burst_budget)),
+                 SECOND);
 
     while (cost_ns && now_ns() < until && !session->should_stop)
         take_turn(session, until - now_ns());
@@ -247,7 +258,7 @@ static bool attach(struct session *session)
     session->governing.is_starting = true;
     if (session->failed || !commit_plan(session))
         return false;
-    each (process, session_is_exact(session) ? NULL : session->live)
+    each (process, session_needs_every_site(session) ? NULL : session->live)
         sample_process(session, (*process)->pid);
     /* Long enough to see how busy it is. */
     if (session->options->budget)
@@ -258,6 +269,8 @@ static bool attach(struct session *session)
     allocations_start(session);
     if (!session->kernel.settings->sampled)
         session->kernel.settings->epoch = session->epoch;
+    if (session->audit)
+        audit_open_spans(session);
     return !session->failed;
 }
 
@@ -271,7 +284,7 @@ static bool start_command(struct session *session)
     session->kernel.settings->epoch = session->epoch;
     if (process)
         mappings_watch(session, process);
-    return process && (session_is_exact(session) || sample_process(session, pid)) &&
+    return process && (session_needs_every_site(session) || sample_process(session, pid)) &&
            launch_release(&session->launch, session->options->command[0], session->error);
 }
 
@@ -317,6 +330,10 @@ static void take_full_turn(struct session *session)
             ? !session->started_at && session->governing.governor.credit_ns > 0
             : session->options->budget && session->options->max_roots && session->meter.busy > 0.5;
 
+    if (session->audit) {
+        take_turn(session, audit_turn(session));
+        return;
+    }
     take_turn(session, is_in_a_hurry                                      ? TURN_NS / 10
                        : settings->sampled && session->meter.crowded_cpus ? 2 * TURN_NS
                                                                           : TURN_NS);
@@ -367,6 +384,7 @@ static void warm_up(struct session *session)
         governing_restart(session);
     else
         session->kernel.settings->lock_epoch = session->kernel.settings->epoch = ++session->epoch;
+    locks_reset(session);
     accesses_reset(session);
 }
 
@@ -377,7 +395,8 @@ static bool start(struct session *session)
         return false;
     raise_file_limit();
     /* Threads wait for each other, so taking one CPU stalls about two. */
-    if (session->options->budget && !session->options->command && machine_is_crowded())
+    if ((session->options->budget || session->options->burst_budget) &&
+        !session->options->command && machine_is_crowded())
         session->meter.crowded_cpus = (get_nprocs() + 1) / 2;
     set_urgency(!session->meter.crowded_cpus);
     if (session->options->budget && !session->options->command)
@@ -397,7 +416,7 @@ static bool start(struct session *session)
         rest_from_work(session);
         if (!attach(session))
             return false;
-        if (!session->observer->events.write && !session_is_exact(session))
+        if (!session->observer->events.write && !session_needs_every_site(session))
             warm_up(session);
     }
     if (session->failed)
@@ -456,6 +475,8 @@ bool session_run(struct session *session, struct profile *profile, struct error 
     }
     run_until_stopped(session);
     governing_stop(session);
+    if (session->audit)
+        audit_stop(session);
     if ((session->options->command || session_is_exact(session)) && !session->kernel.settings->hold)
         profile_note(profile,
                      "the target waited 5 s for fnbpf and then stopped waiting, so the first "
@@ -481,6 +502,15 @@ bool session_run(struct session *session, struct profile *profile, struct error 
 bool session_command_runs(struct session *session)
 {
     return session->launch.pid > 0 && !session->launch.has_exited;
+}
+
+void session_kill_command(struct session *session)
+{
+    AUTO_ARRFREE pid_t *descendants = process_descendants(session->launch.pid);
+
+    kill(session->launch.pid, SIGKILL);
+    each (descendant, descendants)
+        kill(*descendant, SIGKILL);
 }
 
 int session_finish(struct session *session)

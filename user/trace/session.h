@@ -40,6 +40,7 @@ struct process {
     bool is_live;
     bool borrows_memory; /* a vfork child */
     bool libraries_are_loaded;
+    bool is_resting; /* an audit has taken its probes out */
 };
 
 struct known_program {
@@ -150,6 +151,8 @@ struct session {
     struct meter meter;
     struct governing governing;
     struct bursts bursts;
+    struct locks *locks; /* NULL until there are any */
+    struct audit *audit; /* NULL in a call trace */
     struct sampled_tree *sampled;
     struct known_step *unwind_steps;
     struct allocations *allocations; /* NULL unless they are tracked */
@@ -175,4 +178,10 @@ bool session_fail(struct session *session, const struct error *error);
 static inline bool session_is_exact(const struct session *session)
 {
     return session->options->reads == WANT_EXACT_READS;
+}
+
+/* The governor cannot choose among the sites of these. */
+static inline bool session_needs_every_site(const struct session *session)
+{
+    return session_is_exact(session) || session->options->audits_locks;
 }

@@ -23,14 +23,14 @@ struct trace_options {
     char **command; /* ends with NULL */
     const char *container, *cgroup;
 
-    bool audits_locks;
+    bool audits_locks, stops_at_deadlock;
     struct pattern *roots, *leaves; /* vectors, as is the next */
     char **followed_libraries;
     u64 duration_ns, max_roots; /* 0: no limit */
     u32 max_depth;
     double budget; /* the share of any thread's time that tracing may take; 0: no limit */
     enum wanted_reads reads;
-    double burst_budget; /* in its place for exact reads */
+    double burst_budget; /* in its place for exact reads and audits */
     bool footprint, by_thread;
 };
 
@@ -69,5 +69,7 @@ void session_destroy(struct session *session);
 bool session_run(struct session *session, struct profile *profile, struct error *error);
 /* Whether a launched command is still running. */
 bool session_command_runs(struct session *session);
+/* With its descendants. */
+void session_kill_command(struct session *session);
 /* Waits for a launched command and returns its exit status; 0 for an attached process. */
 int session_finish(struct session *session);

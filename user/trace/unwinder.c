@@ -24,6 +24,15 @@ struct walker {
     size_t word;
 };
 
+void stack_copy_add(struct stack_copy *copy, const struct stack_piece *piece)
+{
+    if (piece->address != copy->address + arrlenu(copy->bytes)) {
+        arrclear(copy->bytes);
+        copy->address = piece->address;
+    }
+    memcpy(arraddnptr(copy->bytes, sizeof piece->bytes), piece->bytes, sizeof piece->bytes);
+}
+
 static bool read_word(const struct walker *walker, u64 address, u64 *value)
 {
     u64 offset = address - walker->address;

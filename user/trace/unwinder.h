@@ -8,6 +8,9 @@ struct stack_copy {
     u8 *bytes;   /* vector */
 };
 
+/* A piece that does not follow the last one begins a new copy. */
+void stack_copy_add(struct stack_copy *copy, const struct stack_piece *piece);
+
 struct stack_frame {
     /* Within the instruction that is running: for a caller, the last byte of its call. */
     struct location code;
