@@ -12,6 +12,10 @@
 #define VM_SHARED 8
 #define FUTEX_COMMAND(operation) ((operation)&0x7f)
 #define LOCK_BYTES 56
+#define USUAL_HIT_NS 130
+#define FINGERPRINT_BYTES 1024
+#define FINGERPRINT_PIECE 64
+#define NEAR_CODE (4UL << 20)
 
 enum {
     FUTEX_WAIT,
@@ -22,6 +26,13 @@ enum {
 
 HASH(lock_sites, u32, struct watched_site, 1);
 TABLE(lock_stack_keys, u64, 1);
+
+struct known_operation {
+    u64 check; /* its key and the stack's together, since two threads may write at once */
+    u64 stack_key;
+};
+
+TABLE(known_operations, struct known_operation, 1);
 TABLE(audit_spans, u64, 1);
 
 static __always_inline u32 span_of(u32 process)
@@ -47,25 +58,81 @@ static long note_sharing(struct task_struct *task, struct vm_area_struct *area,
     return 0;
 }
 
-/* Sends the stack for the record's key, if that is new or `again`. False if user space has no use
- * for it. */
-VERIFIED_ONCE int describe_stack(struct thread *thread, struct lock_record *record, bool again)
-{
-    u64 *known = record ? entry_at(&lock_stack_keys, lock_stack_slot(record->stack_key)) : NULL;
-    struct sample_event *event;
+struct fingerprint {
+    u64 hash, next, word;
+    u64 code, code_size, near;
+};
 
-    if (!thread || !known || *known == ~record->stack_key)
-        return false;
-    record->shared_file = record->shared_offset = 0;
-    if (*known == record->stack_key && !again)
-        return true;
+static long add_stack_words(u32 index, struct fingerprint *print)
+{
+    u32 halves[FINGERPRINT_PIECE / sizeof(u32) + 1] = {0};
+
+    bpf_probe_read_user(halves, FINGERPRINT_PIECE, (void *)print->next);
+    print->next += FINGERPRINT_PIECE;
+    for (u32 i = 0; i < FINGERPRINT_PIECE / sizeof(u32); i++) {
+        u64 value = halves[i] | (print->word == sizeof(u64) ? (u64)halves[i + 1] << 32 : 0);
+        /* Without a branch, of which the verifier would follow every combination. */
+        u64 in_program =
+            (s64)((value - print->code - print->code_size) & ~(value - print->code)) >> 63;
+        u64 is_near = (s64)((value - print->near - 2 * NEAR_CODE) & ~(value - print->near)) >> 63;
+
+        print->hash += mix(index * FINGERPRINT_PIECE + i, value) & (in_program | is_near);
+    }
+    return 0;
+}
+
+/*
+ * Returns a key for the stack, which is sent if it is new; 0 if user space has no use for it. Words
+ * that point into the program, or near `code`, are taken for its return addresses.
+ */
+VERIFIED_ONCE long describe_stack(struct thread *thread, u64 code)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    const struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
+    struct fingerprint print = {
+        .next = regs->sp, .code = task->mm->start_code, .near = code - NEAR_CODE};
+    struct sample_event *event;
+    u64 *known, key;
+
+    if (!thread)
+        return 0;
+    print.word = (u16)regs->cs == CODE_SEGMENT_32_BIT ? sizeof(u32) : sizeof(u64);
+    print.code_size = task->mm->end_code - print.code;
+    bpf_loop(FINGERPRINT_BYTES / FINGERPRINT_PIECE, add_stack_words, &print, 0);
+    key = mix(mix(mix(print.hash, regs->ip), regs->sp), thread->process) | 1;
+    known = entry_at(&lock_stack_keys, lock_stack_slot(key));
+    if (!known || *known == ~key)
+        return 0;
+    event = *known == key ? NULL : begin_event_with_stack(thread, EVENT_LOCK_STACK);
+    if (event) {
+        *known = event->target = key;
+        bpf_ringbuf_submit(event, BPF_RB_NO_WAKEUP);
+    }
+    return key;
+}
+
+static __always_inline void find_sharing(struct lock_record *record)
+{
     bpf_find_vma(bpf_get_current_task_btf(), record->address, note_sharing, &record, 0);
-    event = begin_event_with_stack(thread, EVENT_LOCK_STACK);
-    if (!event)
-        return true;
-    *known = event->target = record->stack_key;
-    bpf_ringbuf_submit(event, BPF_RB_NO_WAKEUP);
-    return true;
+}
+
+/* An operation on the same lock, from the same place and with the same held, has the same stack. */
+static __always_inline void describe_operation(struct thread *thread)
+{
+    struct locking *lock = &thread->lock;
+    u64 key =
+        mix(mix(mix(lock->held_hash + thread->process, lock->call.address), lock->return_address),
+            lock->slot);
+    struct known_operation *known = entry_at(&known_operations, lock_stack_slot(key));
+
+    lock->call.shared_file = 0;
+    lock->call.stack_key = known ? known->stack_key : 0;
+    if (!known || known->check == (key ^ lock->call.stack_key))
+        return;
+    lock->was_slow = true;
+    find_sharing(&lock->call);
+    known->stack_key = lock->call.stack_key = describe_stack(thread, lock->return_address);
+    known->check = key ^ lock->call.stack_key;
 }
 
 /* Whatever it held or had begun may have ended while the sites were out. */
@@ -120,7 +187,7 @@ VERIFIED_ONCE int enter_lock_function(struct thread *thread, const struct watche
                                       u64 now)
 {
     struct locking *lock;
-    u64 slot, return_address, address;
+    u64 slot, return_address = 0, address;
     u32 verb, argument;
 
     if (!thread || !site)
@@ -129,7 +196,8 @@ VERIFIED_ONCE int enter_lock_function(struct thread *thread, const struct watche
     verb = lock_verb(site->operation);
     argument = verb == LOCK_CONDITION_WAIT;
     slot = thread->machine.now.value[R_SP] + site->slot_offset;
-    recipe_read_memory(slot, thread->word, &return_address);
+    bpf_probe_read_user(&return_address, thread->word == sizeof(u32) ? sizeof(u32) : sizeof(u64),
+                        (void *)slot);
     if (!is_new_operation(thread, site->operation, slot, return_address, now))
         return 0;
     address = thread->machine.now.value[site->argument_registers[argument] % R_GENERAL_COUNT];
@@ -141,9 +209,7 @@ VERIFIED_ONCE int enter_lock_function(struct thread *thread, const struct watche
     lock->call.flags = counted_flag(thread);
     lock->call.span = lock->span;
     lock->call.site = lock->site;
-    lock->call.stack_key =
-        mix(mix(mix(mix(lock->held_hash, address), return_address), slot), thread->process) | 1;
-    describe_stack(thread, &lock->call, false);
+    describe_operation(thread);
     stamp_lock_record(thread, &lock->call, now, now - lock->probe_ns);
     begin_lock_call(thread, site->operation, settings.events);
     if (verb == LOCK_RELEASE && lock->held_count)
@@ -157,13 +223,17 @@ VERIFIED_ONCE int enter_lock_function(struct thread *thread, const struct watche
 static __always_inline void leave_lock_function(struct thread *thread,
                                                 const struct watched_exit *exit, u64 now)
 {
-    const struct registers *registers = &thread->machine.now;
+    struct registers *registers = &thread->machine.now;
 
-    if (exit->length)
+    if (exit->is_simple) {
+        registers->value[R_SP] += exit->freed_bytes;
+        registers->value[R_AX] &= exit->returns_zero - 1UL;
+    } else {
         run_recipe(thread, exit->first_op, exit->length);
+    }
     if (!register_known(registers, R_SP) || registers->value[R_SP] != thread->lock.slot)
         return;
-    if (register_known(registers, R_AX)) {
+    if (exit->kind == EXIT_RETURNS && register_known(registers, R_AX)) {
         finish_operation(thread, now, (s32)registers->value[R_AX]);
         return;
     }
@@ -193,14 +263,15 @@ static __attribute__((noinline)) bool audit_hit(const struct pt_regs *regs, u64 
     thread->lock.site = id;
     thread->lock.generation = cookie_generation(cookie);
     thread->process = cookie_process(cookie);
-    begin_hit(thread, site, regs);
-    wait_for_event_room();
+    take_registers(thread, site, regs);
+    thread->lock.was_slow = own->operation && settings.hold && wait_for_event_room();
     if (own->operation)
         enter_lock_function(thread, own, now);
     exit = taken ? &own->exits[1] : &own->exits[0];
-    if (exit->kind == EXIT_RETURNS && thread->lock.call.operation)
+    if (exit->kind && thread->lock.call.operation)
         leave_lock_function(thread, exit, now);
-    cost = bpf_ktime_get_ns() - now;
+    /* The clock is the dearest part of a usual hit. */
+    cost = thread->lock.was_slow ? bpf_ktime_get_ns() - now : USUAL_HIT_NS;
     thread->lock.probe_ns += cost + trap_ns(site);
     add_cost(cost < LONGEST_HIT_NS ? cost : LONGEST_HIT_NS);
     thread->in_probe = false;
@@ -265,14 +336,14 @@ static __always_inline void describe_sleep(struct lock_record *record, struct ta
                      (futex->command == FUTEX_WAIT && futex->value == 2 ? RECORD_IS_PLAIN : 0);
 }
 
-/* Callers at the same depth share a key, so their stack is sent again now and then. */
 static __always_inline bool describe_system_call(struct thread *thread, struct lock_record *record)
 {
     const struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(bpf_get_current_task_btf());
 
-    record->stack_key =
-        mix(mix(mix(mix(0, record->address), regs->ip), regs->sp), thread->process) | 1;
-    return describe_stack(thread, record, !(bpf_get_prandom_u32() & settings.stack_mask));
+    record->stack_key = describe_stack(thread, regs->ip);
+    if (record->stack_key && record->stage == STAGE_SLEEP)
+        find_sharing(record);
+    return record->stack_key;
 }
 
 VERIFIED_ONCE int report_sleep(struct thread *thread, u64 now)

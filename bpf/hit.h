@@ -295,8 +295,8 @@ static __always_inline bool keeps_shadow_stack(const struct site *site)
     return !settings.sampled || site->role & (ROLE_ROOT | ROLE_LOCK);
 }
 
-static __always_inline void begin_hit(struct thread *thread, const struct site *site,
-                                      const struct pt_regs *regs)
+static __always_inline void take_registers(struct thread *thread, const struct site *site,
+                                           const struct pt_regs *regs)
 {
     struct registers *registers = &thread->machine.now;
 
@@ -307,6 +307,12 @@ static __always_inline void begin_hit(struct thread *thread, const struct site *
     registers->store_count = 0;
     thread->module = site->module;
     thread->word = site->flags & SITE_32_BIT ? sizeof(u32) : sizeof(u64);
+}
+
+static __always_inline void begin_hit(struct thread *thread, const struct site *site,
+                                      const struct pt_regs *regs)
+{
+    take_registers(thread, site, regs);
     if (settings.events || settings.is_exact)
         wait_for_event_room();
     if (settings.hold && last_context % CONTEXTS_PER_CHUNK >= CONTEXTS_PER_CHUNK - CONTEXTS_AHEAD)

@@ -33,7 +33,8 @@ static __always_inline void begin_lock_call(struct thread *thread, u32 operation
     call->stage = STAGE_CALL;
     call->operation = operation;
     call->duration_ns = 0;
-    bpf_copy_from_user(call->words, sizeof call->words, (void *)call->address);
+    if (bpf_probe_read_user(call->words, sizeof call->words, (void *)call->address))
+        bpf_copy_from_user(call->words, sizeof call->words, (void *)call->address);
     thread->lock.context_switches = bpf_get_current_task_btf()->nvcsw;
     thread->lock.has_result = false;
     /* The first word is glibc's state and the second is musl's. */

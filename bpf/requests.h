@@ -10,7 +10,6 @@
 #define HOLD_LIMIT_NS 5000000000UL
 #define CLOCK_READS_PER_POLL 48               /* so that MAX_LOOP polls outlast the limit */
 #define WANTS_TO_RESCHEDULE (1 << 3 | 1 << 4) /* TIF_NEED_RESCHED before and since 6.18 */
-#define EVENT_RING_HIGH_WATER(size) ((size) - (size) / 4)
 
 struct wait {
     const struct request *request; /* NULL: wait for room in the event ring */
@@ -92,9 +91,9 @@ VERIFIED_ONCE int ask(const struct request *original)
     return hold_until(request);
 }
 
-static __always_inline void wait_for_event_room(void)
+/* Returns whether it did. */
+static __always_inline bool wait_for_event_room(void)
 {
-    if (bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA) >
-        EVENT_RING_HIGH_WATER(bpf_ringbuf_query(&events, BPF_RB_RING_SIZE)))
-        hold_until(NULL);
+    return bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA) > settings.ring_high_water &&
+           hold_until(NULL);
 }

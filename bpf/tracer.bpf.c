@@ -320,16 +320,16 @@ int BPF_PROG(audit_switch, bool preempted, struct task_struct *previous, struct 
              unsigned int previous_state)
 {
     struct thread *leaving = thread_of(previous), *coming = thread_of(next);
-    u64 now = leaving || coming ? bpf_ktime_get_ns() : 0;
 
     if (leaving && !leaving->in_probe) {
-        leaving->lock.off_since = now;
+        u64 now = leaving->lock.off_since = bpf_ktime_get_ns();
+
         leaving->lock.is_blocked = !preempted && previous_state;
         if (leaving->lock.is_blocked && previous->mm)
             report_sleep(leaving, now);
     }
     if (coming)
-        report_return_to_cpu(coming, now);
+        report_return_to_cpu(coming, bpf_ktime_get_ns());
     return 0;
 }
 

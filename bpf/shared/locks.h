@@ -83,7 +83,7 @@ struct lock_record {
     u64 stack_key; /* in a call trace, the context and the point */
     union {
         struct {
-            u64 shared_file, shared_offset; /* if it is in shared memory and its stack is new */
+            u64 shared_file, shared_offset; /* if it is in shared memory; not in every record */
         };
         struct {
             u64 ip, sp; /* with STAGE_FOUND_ASLEEP, whose stack_key is the frame pointer */
@@ -101,7 +101,7 @@ struct locking {
     u64 blocked_ns, preempted_ns;
 
     /* In an audit. */
-    bool is_sleep_reported, is_blocked;
+    bool is_sleep_reported, is_blocked, was_slow;
     u32 site, generation, span;
     u32 held_count, sleep_weight;
     u64 held_hash;

@@ -164,6 +164,7 @@ struct counters {
 struct settings {
     u64 max_roots;
     u32 max_depth;
+    u32 ring_high_water;
     u32 cheap_hit_ns, stepped_hit_ns, sample_ns;
     u32 pid_level; /* how deep fnbpf's pid namespace is nested */
     u32 epoch;     /* tells the contexts of the warm-up from those that count; 0 is "off" */
@@ -178,8 +179,7 @@ struct settings {
     u64 allowance_saved_ns; /* the longest time whose part can be spent at once */
 
     bool audits_extents;
-    u32 sleep_mask,
-        stack_mask; /* an audit reports one sleep, and one known stack, in so many plus 1 */
+    u32 sleep_mask; /* an audit reports one sleep in so many plus 1 */
 
     /* Once the budget cannot pay for every site. */
     bool sampled;

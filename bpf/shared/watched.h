@@ -26,6 +26,9 @@ struct watched_exit {
     u32 first_op; /* of the recipe that runs up to it */
     u8 length;
     u8 kind;
+    /* Most need no recipe: they only free the frame, and leave the result or set it to 0. */
+    bool is_simple, returns_zero;
+    s32 freed_bytes;
 };
 
 struct watched_site {

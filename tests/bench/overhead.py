@@ -81,25 +81,31 @@ def worst_second(points):
     return min(rate(points[i:i + span + 1]) for i in range(len(points) - span))
 
 
+def begin_table(title):
+    heading(title, "Target", "Calls a second", "Lost", "Worst second", "Worst second, untraced", "Reported")
+
+
+def measure(name, arguments, progress):
+    runs = []
+    for _ in range(REPEATS):
+        before = watch(progress, lambda elapsed: elapsed > 2)
+        with tempfile.NamedTemporaryFile(suffix=".json") as output:
+            with started(FNBPF, *arguments, "-d", SECONDS, "-o", output.name) as tracer:
+                traced = watch(progress, lambda _: tracer.poll() is not None)
+            reported = json.load(output)["overhead"]["measured"]
+        after = watch(progress, lambda elapsed: elapsed > 2)
+        usual = (rate(before) + rate(after)) / 2
+        runs.append((usual, 1 - rate(traced) / usual, 1 - worst_second(traced) / usual,
+                     1 - min(worst_second(before), worst_second(after)) / usual, reported))
+    usual, *shares = (statistics.median(column) for column in zip(*runs))
+    row(name, f"{usual:,.0f}", *(f"{share:.1%}" for share in shares))
+
+
 def main():
-    heading("Throughput lost with default options", "Target", "Calls a second", "Lost",
-            "Worst second", "Worst second, untraced", "Reported")
+    begin_table("Throughput lost with default options")
     for name, target in TARGETS.items():
         with target() as (pid, function, progress, _):
-            runs = []
-            for _ in range(REPEATS):
-                before = watch(progress, lambda elapsed: elapsed > 2)
-                with tempfile.NamedTemporaryFile(suffix=".json") as output:
-                    with started(FNBPF, "-p", pid, "-f", function, "-d", SECONDS,
-                                 "-o", output.name) as tracer:
-                        traced = watch(progress, lambda _: tracer.poll() is not None)
-                    reported = json.load(output)["overhead"]["measured"]
-                after = watch(progress, lambda elapsed: elapsed > 2)
-                usual = (rate(before) + rate(after)) / 2
-                runs.append((usual, 1 - rate(traced) / usual, 1 - worst_second(traced) / usual,
-                             1 - min(worst_second(before), worst_second(after)) / usual, reported))
-            usual, *shares = (statistics.median(column) for column in zip(*runs))
-            row(name, f"{usual:,.0f}", *(f"{share:.1%}" for share in shares))
+            measure(name, ["-p", pid, "-f", function], progress)
 
 
 def accuracy():

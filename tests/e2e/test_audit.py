@@ -28,6 +28,10 @@ def functions(stack):
     return [frame["function"] for frame in stack]
 
 
+def in_shard(build):
+    return "shard+0x4" if "-m32" in build else "shard+0x8"
+
+
 def check_pattern(name, build):
     command, kinds = command_and_kinds(name, build)
     report = trace("locks --check", *command, status=3 if FAILING & set(kinds) else 0)
@@ -67,8 +71,8 @@ def test_counts_are_exact_with_and_without_a_function(build):
     inside, everywhere = (mutexes(trace(options, locks)) for options in ("locks -f count", "locks"))
     assert {name: (mutex["acquired"], mutex["released"])
             for name, mutex in inside.items()} == {"counter_lock": (8000, 8000)}
-    assert everywhere["counter_lock"]["acquired"] > 8000
-    assert everywhere["nested_lock"]["acquired"] == 2 and everywhere["shard+0x8"]["failed"] == 1
+    assert everywhere["counter_lock"]["acquired"] == 8000
+    assert everywhere["nested_lock"]["acquired"] == 2 and everywhere[in_shard(build)]["failed"] == 1
 
 
 @pytest.mark.timed
@@ -104,7 +108,7 @@ def test_a_deadlock_that_began_before_the_attach(build, script):
         while len(sleeping_threads(target.pid)) < 2:
             time.sleep(0.05)
         time.sleep(0.2)
-        result = fnbpf("locks", "-p", target.pid, "--check", "-d", 60, "--format=json")
+        result = fnbpf("locks", "-p", target.pid, "--check", "-d", 20, "--format=json")
         assert result.returncode == 3 and target.poll() is None
         (deadlock,) = json.loads(result.stdout)["locks"]["deadlocks"]
         assert sorted(deadlock["threads"]) == sorted(map(int, sleeping_threads(target.pid)))
@@ -118,17 +122,16 @@ def test_a_gate_that_was_taken_before_the_attach():
     assert findings_of(report) == [] and mutexes(report)["a"]["acquired"] == 2
 
 
-@pytest.mark.parametrize("build", ["gcc -O2 -m32", "gcc -O2"])
+@pytest.mark.parametrize("build", ["gcc -O2 -m32", "gcc -O2 -m32 -static"])
 def test_events_show_every_operation_before_and_after(build):
     events, _ = trace_events("locks", program("locks.c", build))
     assert_balanced(events)
     seen = Counter((event["event"], event["function"], event.get("result"))
                    for event in events if event.get("mutex_name") == "counter_lock")
-    assert set(seen) == {(kind, function, result) for function in ("pthread_mutex_lock", "pthread_mutex_unlock")
-                         for kind, result in (("call", None), ("return", 0))}
-    assert len(set(seen.values())) == 1 and seen.total() > 4 * 8000
+    assert seen == {(kind, f"pthread_mutex_{verb}", result): 8000 for verb in ("lock", "unlock")
+                    for kind, result in (("call", None), ("return", 0))}
     assert [(event["mutex_name"], event["result"]) for event in events if event.get("result")] == [
-        ("checked_lock", errno.EPERM), ("shard+0x8", errno.EBUSY), ("shard+0x8", errno.ETIMEDOUT)]
+        ("checked_lock", errno.EPERM), (in_shard(build), errno.EBUSY), (in_shard(build), errno.ETIMEDOUT)]
 
 
 @pytest.mark.timed
@@ -144,9 +147,9 @@ def test_a_busy_process_is_estimated_and_its_waits_are_still_seen():
     worst, (shards,) = report["locks"]["mutexes"][0], report["locks"]["groups"]
     assert worst["name"] == "hot_lock" and worst["estimated"] and not report["complete"]
     assert functions(worst["waiters"][0]["stack"])[:2] == ["hold_briefly", "fight"]
-    assert functions(worst["holders"][0]["stack"])[0] in ("hold_for_long", "fight")
+    assert functions(worst["holders"][0]["stack"])[0] == "hold_for_long"
     assert (shards["name"], shards["locks"]) == ("shards", 8)
-    assert true_count / 30 < shards["acquired"] < true_count * 30
+    assert 0 < shards["acquired"] < true_count * 3 and shards["estimated"]
     assert not FAILING & {finding["kind"] for finding in findings_of(report)}
 
 

@@ -53,8 +53,10 @@ CPP_PATTERNS = {
 
 def command_and_kinds(name, build="gcc -O2"):
     if name in CPP_PATTERNS:
-        return [program("std_locks.cpp", f"{build} -std=c++17"), *CPP_PATTERNS[name][0]], CPP_PATTERNS[name][1]
-    return [program("lock_patterns.c", build), *PATTERNS[name][0]], PATTERNS[name][1]
+        executable, (arguments, kinds) = program("std_locks.cpp", f"{build} -std=c++17"), CPP_PATTERNS[name]
+    else:
+        executable, (arguments, kinds) = program("lock_patterns.c", build), PATTERNS[name]
+    return [executable, *arguments], kinds
 
 
 def findings_of(report):

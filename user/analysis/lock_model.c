@@ -439,7 +439,7 @@ void lock_model_end_thread(struct lock_model *model, struct lock_thread *thread,
                                                                 : FINDING_EXITED_HOLDING,
                                   .count = 1};
 
-        if (!hold->is_counted)
+        if (!hold->is_counted || hold->lock->is_internal)
             continue;
         arrput(finding.steps, step_of(thread, hold));
         add_finding(model, finding);

@@ -34,6 +34,7 @@ struct lock_state {
     u32 order_id;                          /* of this lifetime; 0 until the order needs one */
     u32 first_stack, init_stack;
     bool lifetime_is_known, is_robust, checks_owner;
+    bool is_internal; /* the runtime's own, which it may well keep when the process ends */
 };
 
 struct hold {

@@ -53,9 +53,9 @@ static bool accept_target(struct walk *walk, u64 target, bool is_relative, bool 
 }
 
 /* `limit` is the next thing that the function mentions, so the table ends there at the latest. */
-static bool read_table(struct walk *walk, u64 address, u64 limit, bool is_relative,
-                       size_t entry_size)
+static bool read_table(struct walk *walk, u64 address, u64 limit, u64 base, size_t entry_size)
 {
+    bool is_relative = base;
     struct binary *binary = walk->flow->binary;
     struct jump_table table = {.address = address, .is_relative = is_relative};
     struct cursor cursor = binary_cursor(binary, address);
@@ -63,7 +63,7 @@ static bool read_table(struct walk *walk, u64 address, u64 limit, bool is_relati
     int strays = 0;
 
     while (cursor.address < limit && strays < MAX_STRAY_ENTRIES) {
-        u64 target = is_relative ? address : binary_pointer_at(binary, cursor.address);
+        u64 target = is_relative ? base : binary_pointer_at(binary, cursor.address);
         s64 entry = cursor_signed(&cursor, entry_size);
 
         target += is_relative ? entry : 0;
@@ -89,12 +89,26 @@ static bool read_table(struct walk *walk, u64 address, u64 limit, bool is_relati
     return true;
 }
 
+/* A static program has no dynamic section to name it. */
+static u64 offset_table_of(const struct binary *binary)
+{
+    GElf_Shdr header;
+
+    return binary->global_offset_table
+               ?: binary_section(binary, ".got.plt", &header) ? header.sh_addr
+                                                              : 0;
+}
+
 static u64 mentioned_address(const struct flow *flow, const struct node *node)
 {
     const struct instruction *instruction = &node->instruction;
 
     if (instruction->kind != INSTRUCTION_PLAIN && instruction->kind != INSTRUCTION_INDIRECT_JUMP)
         return 0;
+    /* Position-independent 32-bit code counts from the global offset table, also in a static
+     * program. */
+    if (flow->binary->word == sizeof(u32) && (s64)instruction->target < 0)
+        return offset_table_of(flow->binary) + instruction->target;
     return instruction->flags & INSTRUCTION_RELATIVE || !flow->binary->position_independent
                ? instruction->target
                : 0;
@@ -123,9 +137,11 @@ bool find_jump_tables(struct walk *walk)
         if (limit == *address || hmgeti(walk->examined, *address) >= 0)
             continue;
         hmputs(walk->examined, (typeof(*walk->examined)){*address});
-        found |= read_table(walk, *address, limit, false, word) ||
-                 read_table(walk, *address, limit, true, sizeof(s32)) ||
-                 read_table(walk, *address, limit, true, word);
+        found |=
+            read_table(walk, *address, limit, 0, word) ||
+            read_table(walk, *address, limit, *address, sizeof(s32)) ||
+            read_table(walk, *address, limit,
+                       word == sizeof(u32) ? offset_table_of(walk->flow->binary) : *address, word);
     }
     return found;
 }

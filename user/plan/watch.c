@@ -26,6 +26,23 @@ static u64 marker(u32 reg, bool inverted)
     return ((reg + 1) * 0x9e3779b97f4a7c15) ^ -(u64)inverted;
 }
 
+static void start_with_markers(struct machine machines[2])
+{
+    for (int inverted = 0; inverted <= 1; inverted++) {
+        machines[inverted] = (struct machine){.now.known = REGISTER_BIT(R_ZERO)};
+        for (u32 reg = 0; reg < R_GENERAL_COUNT; reg++)
+            register_set(&machines[inverted].now, reg, marker(reg, inverted), true);
+    }
+}
+
+static void run_on_both(struct machine machines[2], const struct recipe_op *ops)
+{
+    each (op, ops) {
+        recipe_step_without_memory(&machines[0], op);
+        recipe_step_without_memory(&machines[1], op);
+    }
+}
+
 /* The two machines began with markers in every register, and with their inverses. */
 static bool holds_original(const struct machine machines[2], u32 reg, u32 original)
 {
@@ -56,14 +73,10 @@ s32 watch_choose_entry(struct function *function, u32 used, struct watched_site 
 {
     const struct flow *flow = function_flow(function);
     struct watched_site site = *chosen;
-    struct machine machines[2] = {0};
+    struct machine machines[2];
     s32 index = flow->entry, entry = NO_NODE;
 
-    for (u32 reg = 0; reg < R_GENERAL_COUNT; reg++) {
-        register_set(&machines[0].now, reg, marker(reg, false), true);
-        register_set(&machines[1].now, reg, marker(reg, true), true);
-    }
-    machines[0].now.known = machines[1].now.known |= REGISTER_BIT(R_ZERO);
+    start_with_markers(machines);
     used = flow->binary->word == sizeof(u64) ? used : 0;
     for (int length = 0; index != NO_NODE && length < MAX_ENTRY_INSTRUCTIONS; length++) {
         const struct node *node = &flow->nodes[index];
@@ -78,10 +91,7 @@ s32 watch_choose_entry(struct function *function, u32 used, struct watched_site 
         if (node_is_cheap(node) || !node_is_straight(node))
             break;
         flow_translate(flow, index, index, &ops);
-        each (op, ops) {
-            recipe_step_without_memory(&machines[0], op);
-            recipe_step_without_memory(&machines[1], op);
-        }
+        run_on_both(machines, ops);
         index = node->next;
     }
     return entry;
@@ -107,11 +117,23 @@ static enum watched_exit_kind exit_kind(struct function *function, const struct 
     return EXIT_NONE;
 }
 
+/* Two trials prove nothing about a comparison or a mask. */
+static bool has_logic(const struct recipe_op *recipe)
+{
+    each (op, recipe) {
+        if (op->code > OP_SUB && op->code < OP_LOAD && (op->a != R_ZERO || op->b != R_ZERO))
+            return true;
+    }
+    return false;
+}
+
 static struct watched_exit compile_exit(struct function *function, s32 first, s32 last,
                                         enum watched_exit_kind kind)
 {
     AUTO_ARRFREE struct recipe_op *ops = NULL, *recipe = NULL;
     u32 wanted = REGISTER_BIT(R_SP) | REGISTER_BIT(kind == EXIT_RETURNS ? R_AX : R_DI);
+    struct watched_exit exit = {.kind = kind};
+    struct machine machines[2];
 
     if (first != last)
         flow_translate(function->flow, first, function->flow->nodes[last].previous, &ops);
@@ -123,8 +145,19 @@ static struct watched_exit compile_exit(struct function *function, s32 first, s3
     }
     if (arrlen(recipe) > MAX_RECIPE_LENGTH)
         return (struct watched_exit){0};
-    return (struct watched_exit){recipe ? store_ops(function_plan(function), recipe) : 0,
-                                 arrlen(recipe), kind};
+    exit.first_op = recipe ? store_ops(function_plan(function), recipe) : 0;
+    exit.length = arrlen(recipe);
+    start_with_markers(machines);
+    run_on_both(machines, ops);
+    exit.returns_zero = register_known(&machines[0].now, R_AX) && !machines[0].now.value[R_AX] &&
+                        !machines[1].now.value[R_AX];
+    exit.freed_bytes = (s32)(machines[0].now.value[R_SP] - marker(R_SP, false));
+    exit.is_simple = (exit.returns_zero || holds_original(machines, R_AX, R_AX)) &&
+                     register_known(&machines[0].now, R_SP) &&
+                     machines[0].now.value[R_SP] == marker(R_SP, false) + exit.freed_bytes &&
+                     machines[1].now.value[R_SP] == marker(R_SP, true) + exit.freed_bytes &&
+                     !has_logic(recipe);
+    return exit;
 }
 
 /* The exit that the straight run from `first` ends in, unless it comes to a site before that. */

@@ -25,7 +25,6 @@
 #define LEAST_DEADLOCK_NS (150 * MILLISECOND)
 #define FIRST_PERIOD 1
 #define MAX_SLEEP_MASK 1023
-#define STACK_MASK_IN_BUDGET 15
 
 struct audited {
     u32 span;   /* 0 while its sites are not all in */
@@ -36,6 +35,7 @@ struct audited {
     /* Its CPU time, less the probes'. */
     double cpu_mark_ns, probe_ns;
     double seen_ns[TALLIES], unseen_ns;
+    double raw_ns; /* seen, with the probes' */
 };
 
 struct audit {
@@ -67,8 +67,6 @@ void audit_create(struct session *session)
         (struct lock_watch){.wants_every_result = session->observer->events.write,
                             .only_imported = !session->kernel.has_multi_links};
     session->kernel.settings->audits_extents = session->options->roots;
-    session->kernel.settings->stack_mask =
-        session->options->burst_budget ? STACK_MASK_IN_BUDGET : 0;
     session->profile->is_lock_audit = true;
 }
 
@@ -117,6 +115,7 @@ static void mark_cpu_time(const struct process *process, struct audited *audited
     double cpu_ns = process->is_live ? process_cpu_ns(process->pid) : 0;
     double used_ns = cpu_ns && audited->cpu_mark_ns ? cpu_ns - audited->cpu_mark_ns : 0;
 
+    audited->raw_ns += audited->span ? used_ns : 0;
     if (audited->span)
         audited->seen_ns[audited->has_rested] += fmax(used_ns - audited->probe_ns, used_ns / 20);
     else
@@ -270,6 +269,14 @@ void audit_stop(struct session *session)
     check_for_deadlocks(session, MIN(LEAST_DEADLOCK_NS, (now_ns() - session->started_at) / 2));
     each (process, session->options->burst_budget ? session->live : NULL)
         mark_cpu_time(*process, audited_of(session, (*process)->index));
+    each (audited, session->audit->processes) {
+        if (audited->has_rested &&
+            audited->seen_ns[TALLY_STEADY] + audited->seen_ns[TALLY_IN_WINDOW] <
+                audited->raw_ns / 2)
+            profile_note(session->profile,
+                         "operations come so fast that the probes took most of the time in which "
+                         "they were counted, so the true counts may be many times higher");
+    }
 }
 
 bool audit_has_rested(const struct session *session)

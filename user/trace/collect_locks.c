@@ -8,7 +8,6 @@
 #include "user/trace/governing.h"
 #include "user/trace/locks.h"
 #include "user/trace/naming.h"
-#include "user/trace/processes.h"
 
 #include <math.h>
 #include <string.h>
@@ -180,13 +179,8 @@ static const char *name_lock(struct lock_collection *collection, const struct kn
 
 static bool is_worth_listing(const struct known_lock *known, const struct lock *lock)
 {
-    const struct loaded_module *loaded =
-        known->is_static ? process_module_at(known->process, known->address) : NULL;
-
-    /* The loader's own locks are in every program. */
     return lock->contended || lock->holders ||
-           ((lock->acquired || lock->failed) &&
-            !(loaded && binary_is_called(loaded->module->binary, "ld-linux*")));
+           ((lock->acquired || lock->failed) && !known->state->is_internal);
 }
 
 static struct lock *copy_lock(struct lock_collection *collection, struct known_lock *known,

@@ -101,6 +101,7 @@ static struct bpf_program *choose_programs(const struct tracer_bpf *skeleton,
     if (needs.audits_locks) {
         bpf_map__set_max_entries(skeleton->maps.audit_spans, AUDITED_PROCESSES);
         bpf_map__set_max_entries(skeleton->maps.lock_stack_keys, LOCK_STACK_SLOTS);
+        bpf_map__set_max_entries(skeleton->maps.known_operations, LOCK_STACK_SLOTS);
         bpf_map__set_max_entries(skeleton->maps.lock_sites, MAX_SITES / 2);
     }
     return on_site;
@@ -130,6 +131,7 @@ bool kernel_load(struct kernel *kernel, struct kernel_needs needs, struct error 
     if (tracer_bpf__load(skeleton) || !map_tables(kernel) || tracer_bpf__attach(skeleton))
         return explain_load_failure(error);
     kernel->settings = &skeleton->bss->settings;
+    kernel->ring_bytes = bpf_map__max_entries(skeleton->maps.events);
     kernel->counters = &skeleton->bss->counters;
     kernel->pmu = &skeleton->bss->pmu;
     kernel->load_program = bpf_program__fd(skeleton->progs.on_load);

@@ -19,7 +19,7 @@ struct kernel {
     int allocator_sites;
     volatile u64 *audit_spans, *lock_stack_keys;
     bool has_multi_links;
-    u32 max_sites;
+    u32 max_sites, ring_bytes;
 };
 
 struct kernel_needs {

@@ -2,6 +2,7 @@
 
 #include "user/base/containers.h"
 #include "user/base/memory.h"
+#include "user/base/text.h"
 #include "user/plan/functions.h"
 #include "user/plan/lock_sites.h"
 #include "user/trace/naming.h"
@@ -61,38 +62,68 @@ static u32 keep(struct lock_stacks *stacks, struct lock_stack stack)
     return id;
 }
 
-static bool is_entry_point(struct location code)
+static bool starts_a_thread(struct location code)
 {
     const struct function *function = function_containing(code);
-    GElf_Ehdr header;
 
-    return function && gelf_getehdr(code.module->binary->elf, &header) &&
-           function->address == header.e_entry;
+    return !function || code.module->is_runtime ||
+           text_in_list(function->name,
+                        "_start start start_thread clone clone3 __clone __clone3 __libc_start_main "
+                        "__libc_start_call_main libc_start_main_stage2");
+}
+
+/* Returns the first frame that is not the library's own business. */
+static ptrdiff_t skip_library(const struct location *frames, u8 *operation)
+{
+    ptrdiff_t first = 0;
+
+    for (ptrdiff_t i = 0; i < MIN(arrlen(frames), FRAMES_OF_A_LOCK_FUNCTION) && i <= first + 4;
+         i++) {
+        struct function *function = function_containing(frames[i]);
+        /* The lock function itself may have left by a tail call. */
+        struct function *callee =
+            function && i ? function_called_at(function, frames[i].address) : NULL;
+        u8 own = function ? lock_operation_of(function) : LOCK_NONE,
+           called = callee ? lock_operation_of(callee) : LOCK_NONE;
+
+        *operation = *operation ?: called ?: own;
+        if (own || called)
+            first = i + !!own;
+    }
+    while (!*operation && first + 1 < arrlen(frames) &&
+           (!frames[first].module || frames[first].module->is_runtime)) {
+        const struct symbol *symbol =
+            frames[first].module ? symbol_containing(binary_functions(frames[first].module->binary),
+                                                     frames[first].address)
+                                 : NULL;
+
+        if (symbol && symbol->is_exported && frames[first + 1].module &&
+            !frames[first + 1].module->is_runtime)
+            break;
+        first++;
+    }
+    return first;
 }
 
 static struct lock_stack describe(const struct location *frames)
 {
     struct lock_stack stack = {0};
-    ptrdiff_t first = 0, end = arrlen(frames);
+    ptrdiff_t first = skip_library(frames, &stack.operation), end = arrlen(frames);
+    struct function *caller = first && first < end ? function_containing(frames[first]) : NULL;
+    struct function *jumped = caller ? function_called_at(caller, frames[first].address) : NULL;
 
-    for (ptrdiff_t i = 0; i < arrlen(frames); i++) {
-        struct function *function = function_containing(frames[i]), *callee;
+    each (frame, frames) {
+        const struct function *function = function_containing(*frame);
 
         stack.has_root |= function && function->flags & FUNCTION_ROOT;
-        if (!function || i >= FRAMES_OF_A_LOCK_FUNCTION || i > first + 4)
-            continue;
-        /* The lock function itself may have left by a tail call. */
-        callee = i ? function_called_at(function, frames[i].address) : NULL;
-        if (lock_operation_of(function) || (callee && lock_operation_of(callee))) {
-            stack.operation =
-                stack.operation
-                    ?: lock_operation_of(lock_operation_of(function) ? function : callee);
-            first = i + !!lock_operation_of(function);
-        }
     }
-    /* What starts a thread tells nothing. */
-    while (end > first + 1 && (!frames[end - 1].module || frames[end - 1].module->is_runtime ||
-                               is_entry_point(frames[end - 1])))
+    /* A function that ends by jumping to the library has no frame. */
+    if (jumped && jumped->module && !function_is_runtime(jumped) && !jumped->is_dispatcher &&
+        !lock_operation_of(jumped)) {
+        arrput(stack.frames, ((struct location){jumped->module, jumped->address}));
+        stack.has_root |= jumped->flags & FUNCTION_ROOT;
+    }
+    while (end > first + 1 && starts_a_thread(frames[end - 1]))
         end--;
     for (ptrdiff_t i = first; i < MIN(end, first + MAX_FRAMES); i++)
         arrput(stack.frames, frames[i]);

@@ -75,7 +75,8 @@ static struct known_lock *add_lock(struct locks *locks, struct process *process,
         .heap_generation = ~0UL,
         .is_static = process_module_at(process, address),
     };
-    known->state->lifetime_is_known = known->is_static;
+    known->state->is_internal =
+        known->is_static && process_module_at(process, address)->module->is_runtime;
     arrput(locks->known, known);
     return known;
 }

@@ -170,6 +170,7 @@ static bool load(struct session *session, bool use_classic_uprobes)
     *(struct settings *)kernel->settings = (struct settings){
         .max_roots = options->max_roots ?: ~0UL,
         .max_depth = options->max_depth,
+        .ring_high_water = kernel->ring_bytes / 4 * 3,
         .lock_epoch = session->epoch,
         .hold = options->command || is_exact,
         .is_exact = is_exact,

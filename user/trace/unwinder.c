@@ -22,6 +22,7 @@ struct walker {
     size_t size;
     u64 ip, sp, bp;
     size_t word;
+    bool is_in_system_call;
 };
 
 void stack_copy_add(struct stack_copy *copy, const struct stack_piece *piece)
@@ -95,6 +96,10 @@ static void walk(struct session *session, const struct process *process, struct 
         struct stack_frame frame = {.code = process_locate(process, walker.ip - was_called)};
         struct unwind_step step = step_at(session, frame.code, walker.word);
 
+        /* 32-bit programs enter the kernel through the vDSO, which has pushed three registers. */
+        if (!*frames && !frame.code.module && walker.word == sizeof(u32) &&
+            walker.is_in_system_call)
+            step = (struct unwind_step){.kind = STEP_FROM_SP, .offset = 16, .saved_bp = -16};
         frame.is_signal = step.kind == STEP_SIGNAL;
         goes_on =
             frame.is_signal ? leave_signal_frame(&walker) : leave_frame(&walker, step, &frame.slot);
@@ -113,6 +118,8 @@ void unwind_stack(struct session *session, const struct process *process,
                             .ip = sample->ip,
                             .sp = sample->registers[R_SP],
                             .bp = sample->registers[R_BP],
+                            .is_in_system_call =
+                                sample->in_kernel || sample->event.kind != EVENT_SAMPLE,
                             .word = process->program->modules[0]->binary->word};
 
     walk(session, process, walker, false, walker.size / walker.word + 1, frames);
