@@ -93,6 +93,18 @@ bool process_find(pid_t id, pid_t *pid, struct error *error)
     return *pid || fail(error, "no such process: %d; look its pid up with `pgrep -a NAME`", id);
 }
 
+pid_t process_parent(pid_t pid)
+{
+    return read_id(pid, "PPid:");
+}
+
+pid_t process_inner_pid(pid_t pid)
+{
+    AUTO_FREE char *ids = read_field(pid, "status", "NStgid:");
+
+    return ids ? (pid_t)strtol(strrchr(ids, '\t') ?: ids, NULL, 10) : 0;
+}
+
 bool process_is_running(pid_t pid)
 {
     return read_id(pid, "VmSize:");
@@ -165,6 +177,11 @@ static pid_t *numbered_entries(const char *path)
     return ids;
 }
 
+pid_t *process_list(void)
+{
+    return numbered_entries("/proc");
+}
+
 pid_t *process_threads(pid_t pid)
 {
     AUTO_FREE char *path = xasprintf("/proc/%d/task", pid);
@@ -183,13 +200,18 @@ pid_t process_live_thread(pid_t pid)
     return pid;
 }
 
+bool process_runs_a_program(pid_t pid)
+{
+    return process_is_running(process_live_thread(pid));
+}
+
 pid_t *process_descendants(pid_t pid)
 {
-    AUTO_ARRFREE pid_t *all = numbered_entries("/proc"), *parents = NULL;
+    AUTO_ARRFREE pid_t *all = process_list(), *parents = NULL;
     pid_t *found = NULL;
 
     each (candidate, all)
-        arrput(parents, read_id(*candidate, "PPid:"));
+        arrput(parents, process_parent(*candidate));
     for (ptrdiff_t done = -1; done < arrlen(found); done++) {
         for (ptrdiff_t i = 0; i < arrlen(all); i++) {
             if (parents[i] == (done < 0 ? pid : found[done]) && all[i] != getpid())

@@ -25,10 +25,15 @@ u64 process_heap_start(pid_t pid);
 bool process_read(pid_t pid, u64 address, void *buffer, size_t size);
 /* The process that `id`, which may be a thread's, belongs to. */
 bool process_find(pid_t id, pid_t *pid, struct error *error);
+/* Both give 0 once it is gone. The inner pid is the one in its own pid namespace. */
+pid_t process_parent(pid_t pid);
+pid_t process_inner_pid(pid_t pid);
 /* False for a zombie too. */
 bool process_is_running(pid_t pid);
 /* The main thread, unless that has exited before the others. */
 pid_t process_live_thread(pid_t pid);
+/* In any of its threads. False for a zombie and a kernel thread. */
+bool process_runs_a_program(pid_t pid);
 bool process_has_shadow_stack(pid_t pid);
 /* Printable; never NULL. */
 char *process_name(pid_t pid);
@@ -36,7 +41,8 @@ char *process_name(pid_t pid);
 int thread_running_cpu(pid_t pid, pid_t tid);
 /* 0 unless the thread is blocked. */
 u64 thread_blocked_sp(pid_t pid, pid_t tid);
-/* These two return vectors. */
+/* These three return vectors. */
+pid_t *process_list(void);
 pid_t *process_threads(pid_t pid);
 pid_t *process_descendants(pid_t pid);
 /* The variables that change which libraries the loader picks, joined. Never NULL. */
