@@ -57,7 +57,7 @@ def pids_of(report):
 
 
 def pids_traced(*target):
-    with tracing(*target, *HANDLE, "-D0", "--reads=off", "-d", "1ms") as tracer:
+    with tracing(*target, *HANDLE, "--reads=off", "-d", "1ms") as tracer:
         return pids_of(report_of(tracer))
 
 
@@ -147,6 +147,7 @@ def test_a_function_that_only_a_later_program_has(top):
         assert paths(report_of(tracer))["handle"] == 100
 
 
+@pytest.mark.timed
 def test_a_process_that_leaves_gets_its_code_back(top):
     (top / "outside").mkdir()
     with waiting(*inside(top / "box", program("tenant.c"), 2)):
@@ -201,20 +202,20 @@ def test_from_a_sidecar(pid_namespace, option, top, layer):
     cgroup = top / f"cri-containerd-{ID}.scope"
     # The end of the init would end a sidecar in its pid namespace, so another process does the work.
     with container(cgroup, layer, "/tenant") as box, entering(box, cgroup, "/tenant") as worker:
+        joining = ["nsenter", "-t", box.init, "--pid"] if pid_namespace == "target" else []
         sidecar = inside(
-            top / "side" / "car", *(["nsenter", "-t", box.init, "--pid"] if pid_namespace == "target" else []),
-            "unshare", "--mount", "--cgroup", "sh", "-c",
+            top / "side" / "car", *joining, "unshare", "--mount", "--cgroup", "sh", "-c",
             'mount -t proc proc /proc && mount -t tmpfs none /sys/fs/cgroup && exec "$@"', "sh")
         name = ID[:12] if option == "--container" else f"/sys/fs/cgroup/{relative(cgroup)}"
         pids = processes_in(cgroup)
         if pid_namespace == "target":
-            pids = sorted(ids[-1] for ids in map(pids_by_level, pids) if len(ids) > len(pids_by_level("self")))
+            pids = [pid for outer in pids for pid in pids_by_level(outer)[len(pids_by_level("self")):]]
         with tracing(option, name, *HANDLE, "-n", 100, through=sidecar) as tracer:
             # In another namespace of the same depth, these have the pids of the target and of fnbpf.
             assert run("unshare", "--pid", "--fork", "sh", "-c", "/bin/true; " * 9).returncode == 0
             release(worker)
             report = report_of(tracer)
-    assert pids_of(report) == pids
+    assert pids_of(report) == sorted(pids)
     assert report["complete"], report["notes"]
     assert paths(report)["handle"] == 100
 
@@ -251,6 +252,20 @@ def test_ways_to_name_a_cgroup(top):
         assert f"did you mean /{relative(cgroup)}?" in refusal("--cgroup", cgroup.name[:-1])
 
 
+@pytest.mark.skipif("EMULATED" not in os.environ, reason="only a guest may be given a new v1 hierarchy")
+def test_a_v1_hierarchy(tmp_path):
+    mount = tmp_path / "v1"
+    mount.mkdir()
+    assert run("mount", "-t", "cgroup", "-o", "none,name=old", "none", mount).returncode == 0
+    try:
+        with waiting(*inside(mount / "docker" / ID / "nested", program("tenant.c"))) as target:
+            assert "is the whole machine" in refusal("--cgroup", mount)
+            for name in ("--container", ID[:12]), ("--cgroup", f"docker/{ID}"):
+                assert pids_traced(*name) == [target.pid]
+    finally:
+        run("umount", mount)
+
+
 def test_cgroups_that_are_refused(top):
     for whole in "/", "", "/sys/fs/cgroup", "0::/", cgroup_mount(), top / "..":
         assert "is the whole machine" in refusal("--cgroup", whole)
@@ -279,7 +294,8 @@ def test_containers_that_are_refused(top, write_state):
             assert "no such container" in refusal("--container", name)
 
 
+@pytest.mark.timed
 def test_a_launched_command_lists_its_processes():
-    report = trace("-f handle -D0", program("family.c"))
-    assert [process["name"] for process in report["processes"]] == ["family"] * 5
+    report = trace("-f handle --reads=off", program("tenant.c"), 2, input="\n\n")
+    assert [process["name"] for process in report["processes"]] == ["tenant"] * 2
     assert report["processes"][0]["pid"] == report["target"]["pid"]

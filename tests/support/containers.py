@@ -97,7 +97,8 @@ def crun_container(name, layer, bundle):
     (bundle / "config.json").write_text(json.dumps({
         "ociVersion": "1.0.0", "root": {"path": "root"},
         "process": {"args": ["/tenant"], "cwd": "/", "user": {"uid": 0, "gid": 0}},
-        "mounts": [{"destination": "/proc", "type": "proc", "source": "proc"}],
+        "mounts": [{"destination": "/proc", "type": "proc", "source": "proc"},
+                   {"destination": "/dev", "type": "tmpfs", "source": "tmpfs"}],
         "linux": {"namespaces": [{"type": kind} for kind in ("pid", "mount", "cgroup")]}}))
     mounted = run("mount", "-t", "overlay", "none", bundle / "root", "-o",
                   f"lowerdir={layer},upperdir={bundle}/upper,workdir={bundle}/work")
