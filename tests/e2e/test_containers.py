@@ -56,6 +56,11 @@ def pids_of(report):
     return sorted(process["pid"] for process in report["processes"])
 
 
+def ledger_locks(report):
+    return sorted((lock["pid"], lock["acquired"]) for lock in report["locks"]["mutexes"]
+                  if lock["name"] == "ledger_lock")
+
+
 def pids_traced(*target):
     with tracing(*target, *HANDLE, "--reads=off", "-d", "1ms") as tracer:
         return pids_of(report_of(tracer))
@@ -84,8 +89,7 @@ def check_only_one_is_touched(mode, name, web, other):
     assert web.wait() == 0
     assert report["target"]["name"] == name
     assert report["processes"] == [{"pid": web.init, "inner_pid": 1, "name": "tenant"}]
-    assert [(lock["pid"], lock["acquired"]) for lock in report["locks"]["mutexes"]
-            if lock["name"] == "ledger_lock"] == [(web.init, 100)]
+    assert ledger_locks(report) == [(web.init, 100)]
 
 
 @pytest.mark.parametrize("mode", [HANDLE, ["locks"]], ids=["function", "locks"])
@@ -105,8 +109,9 @@ def test_the_same_with_crun(mode, layer, tmp_path, monkeypatch):
         check_only_one_is_touched(mode, "web", web, other)
 
 
-def test_processes_that_come_later_with_their_own_libc(top, layer):
-    with container(top, layer, "/tenant") as box, tracing("--cgroup", top, *HANDLE) as tracer:
+@pytest.mark.parametrize("mode", [HANDLE, ["locks"]], ids=["function", "locks"])
+def test_processes_that_come_later_with_their_own_libc(mode, top, layer):
+    with container(top, layer, "/tenant") as box, tracing(*mode, "--cgroup", top) as tracer:
         box.stdin.write("f")
         release(box)
         assert box.stdout.readline() == "ready\n"
@@ -119,7 +124,7 @@ def test_processes_that_come_later_with_their_own_libc(top, layer):
             for process in box, box, moved:
                 release(process)
             report = report_of(tracer)
-    assert paths(report)["handle"] == paths(report)["handle/pthread_mutex_lock"] == 400
+    assert [count for _, count in ledger_locks(report)] == [100] * 4
     assert {"pid": moved.pid, "inner_pid": moved.pid, "name": "tenant"} in report["processes"]
     assert [process["name"] for process in report["processes"] if process["inner_pid"] != process["pid"]] == [
         "tenant", "tenant", "musl-tenant"]
@@ -184,7 +189,7 @@ def test_a_program_that_is_refused_does_not_fail_the_rest(top, tmp_path):
 
 @pytest.mark.timed
 def test_two_hundred_processes(top, layer):
-    with container(top, layer, "/tenant", 200) as box, tracing("--cgroup", top, *HANDLE) as tracer:
+    with container(top, layer, "/tenant", 200) as box, tracing("locks", "--cgroup", top) as tracer:
         pids = processes_in(top)
         inner = [pids_by_level(pid)[-1] for pid in pids]
         box.stdin.write("\n" * 199)
@@ -192,7 +197,7 @@ def test_two_hundred_processes(top, layer):
         report = report_of(tracer)
     assert pids_of(report) == pids
     assert sorted(process["inner_pid"] for process in report["processes"]) == sorted(inner)
-    assert paths(report)["handle"] == 200 * 100
+    assert ledger_locks(report) == [(pid, 100) for pid in pids]
 
 
 @pytest.mark.timed

@@ -22,6 +22,7 @@
 #define LONGEST_PAUSE_NS SECOND
 #define PAUSE_PER_LOOK 50 /* times what a look took */
 #define ABSENCES_TO_LEAVE 2
+#define MANY_PROCESSES 50
 #define CLASSIC_PROBES_IN_ALL 1000U
 #define FEWEST_CLASSIC_SITES 16U
 #define HIT_NS_PER_SHARER 35 /* measured with 50 and with 200 processes */
@@ -37,12 +38,12 @@ struct members {
     struct id_by_address *leavers;
     u64 look, last_look_with_any, next_look_at;
     struct error first_excuse;
+    size_t count_at_start;
 };
 
 /* A container's init, or else most likely the oldest process; 0 if there is none. */
-static pid_t first_process(const struct cgroup *cgroup)
+static pid_t first_process(const pid_t *pids)
 {
-    AUTO_ARRFREE pid_t *pids = cgroup_processes(cgroup);
     pid_t first = 0, lowest = INT_MAX;
 
     each (pid, pids) {
@@ -64,14 +65,23 @@ bool members_find(struct session *session)
     struct members *members = session->members = NEW(struct members);
     struct profile *profile = session->profile;
     AUTO_FREE char *name = NULL, *word = text_shell_word(typed);
+    AUTO_ARRFREE pid_t *pids = NULL;
 
     if (container ? !container_find(typed, &members->cgroup, &name, session->error)
                   : !cgroup_find(typed, &members->cgroup, session->error))
         return false;
     profile->target_name = profile_string(profile, name ?: typed);
     profile->target_arguments = profile_format(profile, "--%s %s", kind, word);
-    profile->pid = first_process(&members->cgroup);
+    pids = cgroup_processes(&members->cgroup);
+    members->count_at_start = arrlenu(pids);
+    profile->pid = first_process(pids);
     return profile->pid || fail(session->error, "%s %s has no process to trace", kind, typed);
+}
+
+bool members_are_many(const struct session *session)
+{
+    return (session->members ? session->members->count_at_start : arrlenu(session->live)) >
+           MANY_PROCESSES;
 }
 
 bool members_excuse(struct session *session, const struct error *error)
@@ -126,7 +136,7 @@ static void share_out_classic_probes(struct session *session)
     struct kernel *kernel = &session->kernel;
     u32 share = MAX(CLASSIC_PROBES_IN_ALL / count_sharers(session), FEWEST_CLASSIC_SITES);
 
-    if (!kernel->has_multi_links && !session_is_exact(session))
+    if (!kernel->has_multi_links && !session_needs_every_site(session))
         kernel->max_sites = MIN(kernel->max_sites, share);
 }
 
@@ -216,7 +226,7 @@ static void take_in_newcomers(struct session *session)
             arrput(joined, member.key);
     }
     session->unheld_children += arrlenu(joined);
-    if (!joined || session->failed || !commit_plan(session) || session_is_exact(session))
+    if (!joined || session->failed || !commit_plan(session) || session_needs_every_site(session))
         return;
     /* One that comes back still has its timers. */
     each (pid, joined) {

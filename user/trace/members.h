@@ -13,6 +13,11 @@ bool members_attach(struct session *session);
  */
 void members_turn(struct session *session);
 void members_destroy(struct session *session);
+/*
+ * To put a site into one process, the kernel visits all that have the file. So with many, each site
+ * takes tens of milliseconds, and those that can be spared should be.
+ */
+bool members_are_many(const struct session *session);
 
 /*
  * For trouble with one process or file. It fails the session and gives false, unless the target
