@@ -454,8 +454,9 @@ static __always_inline struct thread *adopt_thread(struct task_struct *task)
 {
     u32 pid = visible_id(task->group_leader);
 
-    return !thread_of(task) && bpf_map_lookup_elem(&followed_pids, &pid) ? create_thread(task)
-                                                                         : NULL;
+    return !thread_of(task) && is_visible(task) && bpf_map_lookup_elem(&followed_pids, &pid)
+               ? create_thread(task)
+               : NULL;
 }
 
 static __always_inline void report_earlier_sleep(struct thread *thread, struct task_struct *task)

@@ -242,11 +242,17 @@ static __always_inline bool recipe_read_memory(u64 address, u32 size, u64 *value
     return bytes <= sizeof *value && !bpf_copy_from_user(value, bytes, (void *)address);
 }
 
-static __always_inline u32 id_at_level(struct task_struct *task, u32 level)
+static __always_inline struct upid *number_at_level(struct task_struct *task, u32 level)
 {
     struct pid *pid = BPF_CORE_READ(task, thread_pid);
     char *numbers = (char *)pid + bpf_core_field_offset(pid->numbers);
-    struct upid *number = (void *)numbers + level * bpf_core_type_size(struct upid);
+
+    return (void *)numbers + level * bpf_core_type_size(struct upid);
+}
+
+static __always_inline u32 id_at_level(struct task_struct *task, u32 level)
+{
+    struct upid *number = number_at_level(task, level);
 
     return BPF_CORE_READ(number, nr);
 }
@@ -255,6 +261,19 @@ static __always_inline u32 id_at_level(struct task_struct *task, u32 level)
 static __always_inline u32 visible_id(struct task_struct *task)
 {
     return id_at_level(task, settings.pid_level);
+}
+
+static __always_inline u64 namespace_at_our_level(struct task_struct *task)
+{
+    struct upid *number = number_at_level(task, settings.pid_level);
+
+    return task->thread_pid->level < settings.pid_level ? 0 : (u64)BPF_CORE_READ(number, ns);
+}
+
+/* Seen from a sidecar, other containers have the same pids as the target. */
+static __always_inline bool is_visible(struct task_struct *task)
+{
+    return namespace_at_our_level(task) == settings.pid_namespace;
 }
 
 static __always_inline struct thread *create_thread(struct task_struct *task)

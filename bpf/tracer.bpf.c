@@ -25,6 +25,7 @@ static __always_inline void calibrate(struct task_struct *task)
     counters.calibration_ns = bpf_ktime_get_ns() - calibration_left_at;
     tracer_pid = task->tgid;
     settings.pid_level = task->thread_pid->level;
+    settings.pid_namespace = namespace_at_our_level(task);
     calibration_left_at = bpf_ktime_get_ns();
 }
 
@@ -261,7 +262,8 @@ int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
     u32 parent_pid = visible_id(parent->group_leader), pid = visible_id(child), none = 0;
     bool shares_memory = child->mm == parent->mm;
 
-    if (child->pid != child->tgid || !bpf_map_lookup_elem(&followed_pids, &parent_pid))
+    if (child->pid != child->tgid || !bpf_map_lookup_elem(&followed_pids, &parent_pid) ||
+        !is_visible(parent))
         return 0;
     bpf_map_update_elem(&followed_pids, &pid, &none, BPF_ANY);
     if (!shares_memory) {
@@ -278,7 +280,7 @@ int BPF_PROG(on_exec, struct task_struct *task)
     u32 pid = visible_id(task), *process = bpf_map_lookup_elem(&followed_pids, &pid);
     struct thread *thread = thread_of(task);
 
-    if (!process)
+    if (!process || !is_visible(task))
         return 0;
     __sync_fetch_and_or(executed_word(*process), 1UL << *process % 64);
     abandon_extent(task);

@@ -7,6 +7,7 @@
 
 struct upid {
     int nr;
+    struct pid_namespace *ns;
 };
 
 struct pid {

@@ -163,6 +163,7 @@ struct counters {
 
 struct settings {
     u64 max_roots;
+    u64 pid_namespace;
     u32 max_depth;
     u32 ring_high_water;
     u32 cheap_hit_ns, stepped_hit_ns, sample_ns;

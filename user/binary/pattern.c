@@ -212,23 +212,28 @@ struct match *pattern_find(const struct pattern *pattern, struct binary *binary)
     return matches;
 }
 
+void suggest_if_near(const char *typed, const char *name, const char *shown,
+                     struct suggestion **suggestions)
+{
+    size_t length = strlen(typed);
+    size_t limit = MIN(MAX_TYPING_MISTAKES, (length + 1) / 3);
+    u64 distance = text_distance(typed, name, limit);
+
+    if (distance <= limit)
+        arrput(*suggestions, ((struct suggestion){distance, xstrdup(shown)}));
+    else if (length > 2 && strcasestr(name, typed))
+        arrput(*suggestions,
+               ((struct suggestion){MAX_TYPING_MISTAKES + strlen(name), xstrdup(shown)}));
+}
+
 void pattern_suggest(const struct pattern *pattern, struct binary *binary,
                      struct suggestion **suggestions)
 {
-    size_t length = strlen(pattern->name);
-    size_t limit = MIN(MAX_TYPING_MISTAKES, (length + 1) / 3);
-
     each (symbol, binary_functions(binary)) {
         AUTO_FREE char *name = simplify(name_without_signature(symbol->name));
-        u64 distance = text_distance(pattern->name, name, limit);
 
-        if (symbol_is_cold_part(symbol))
-            continue;
-        if (distance <= limit)
-            arrput(*suggestions, ((struct suggestion){distance, TAKE(name)}));
-        else if (length > 2 && strcasestr(name, pattern->name))
-            arrput(*suggestions,
-                   ((struct suggestion){MAX_TYPING_MISTAKES + strlen(name), xstrdup(name)}));
+        if (!symbol_is_cold_part(symbol))
+            suggest_if_near(pattern->name, name, name, suggestions);
     }
 }
 

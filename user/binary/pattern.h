@@ -35,6 +35,9 @@ struct suggestion {
     char *name;
 };
 
+/* Adds `shown` if `name` is like what was typed. */
+void suggest_if_near(const char *typed, const char *name, const char *shown,
+                     struct suggestion **suggestions);
 void pattern_suggest(const struct pattern *pattern, struct binary *binary,
                      struct suggestion **suggestions);
 /* Consumes the vector. Returns "a, b or c" for the best few, or NULL if there is none. */

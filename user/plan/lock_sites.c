@@ -53,6 +53,8 @@ bool plan_watch_locks(struct module *module, struct lock_watch *locks)
                       symbol->name);
             continue;
         }
+        if (hmget(locks->names, id))
+            continue;
         *watch_site(&watch, function, id) = site;
         hmput(locks->names, id, symbol->name);
         arrput(functions, function);

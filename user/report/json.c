@@ -62,6 +62,11 @@ void report_json(FILE *out, const struct profile *profile)
         probes->stepped_hit_ns, probes->held_ns, probes->startup_ns);
     each (note, profile->notes)
         fprintf(out, "%s%s", separator(note, profile->notes), quoted(&json, *note));
+    fputs("],\n\"processes\":[", out);
+    each (process, profile->processes)
+        fprintf(out, "%s{\"pid\":%u,\"inner_pid\":%u,\"name\":%s}",
+                separator(process, profile->processes), process->pid, process->inner_pid,
+                quoted(&json, process->name));
     fputs("],\n\"roots\":", out);
     write_nodes(&json, profile->roots);
     write_memory(&json);

@@ -9,6 +9,7 @@
 #include "user/base/containers.h"
 #include "user/base/memory.h"
 #include "user/plan/allocators.h"
+#include "user/trace/members.h"
 #include "user/trace/origins.h"
 #include "user/trace/plugging.h"
 
@@ -144,6 +145,8 @@ void allocations_start(struct session *session)
 
     /* Without multi links, each probe would add a tenth of a second to the end of every trace. */
     if (!is_wanted || (reads != WANT_EXACT_READS && !session->kernel.has_multi_links))
+        return;
+    if (reads != WANT_EXACT_READS && members_are_many(session))
         return;
     session->allocations = NEW(struct allocations);
     session->allocations->tracking = session->kernel.settings->tracking = TRACK_BLOCKS;

@@ -11,6 +11,7 @@
 #include "user/plan/lock_sites.h"
 #include "user/trace/events.h"
 #include "user/trace/locks.h"
+#include "user/trace/members.h"
 #include "user/trace/meter.h"
 #include "user/trace/naming.h"
 #include "user/trace/plugging.h"
@@ -63,9 +64,9 @@ void audit_create(struct session *session)
 {
     session->audit = NEW(struct audit);
     session->audit->spans = FIRST_PERIOD;
-    session->audit->watch =
-        (struct lock_watch){.wants_every_result = session->observer->events.write,
-                            .only_imported = !session->kernel.has_multi_links};
+    session->audit->watch = (struct lock_watch){
+        .wants_every_result = session->observer->events.write,
+        .only_imported = !session->kernel.has_multi_links || members_are_many(session)};
     session->kernel.settings->audits_extents = session->options->roots;
     session->profile->is_lock_audit = true;
 }
@@ -91,6 +92,9 @@ void audit_watch(struct session *session, struct program *program)
     bool is_new = !watched, has_any = false;
     struct error error;
 
+    /* A new library may import what the others did not. */
+    if (audit->watch.only_imported && watched < arrlenu(program->modules))
+        watched = 0;
     for (; watched < arrlenu(program->modules); watched++)
         has_any |= plan_watch_locks(program->modules[watched], &audit->watch);
     hmput(audit->watched_modules, program, watched);

@@ -10,6 +10,7 @@
 #include "user/plan/x86.h"
 #include "user/trace/audit.h"
 #include "user/trace/governing.h"
+#include "user/trace/members.h"
 #include "user/trace/meter.h"
 #include "user/trace/priority.h"
 #include "user/trace/processes.h"
@@ -116,7 +117,7 @@ static bool add_link(struct session *session, struct process *process, struct lo
     }
     fail_errno(&error, "cannot attach probes to %s in process %d", binary->name, process->pid);
     arrfree(sites);
-    return !process_is_running(process->live_thread) || session_fail(session, &error);
+    return !process_is_running(process->live_thread) || members_excuse(session, &error);
 }
 
 static bool plug_into(struct session *session, struct process *process,

@@ -3,6 +3,7 @@
 #include "user/base/containers.h"
 #include "user/base/memory.h"
 #include "user/trace/allocations.h"
+#include "user/trace/members.h"
 #include "user/trace/plugging.h"
 
 #include <bpf/bpf.h>
@@ -30,6 +31,7 @@ struct process *process_follow(struct session *session, pid_t pid)
     arrput(session->live, process);
     epoll_ctl(session->poller, EPOLL_CTL_ADD, pidfd, &readable);
     bpf_map_update_elem(session->kernel.followed_pids, &pid, &process->index, BPF_ANY);
+    members_record(session, process);
     return process;
 }
 

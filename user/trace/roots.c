@@ -8,6 +8,7 @@
 #include "user/plan/runtime.h"
 #include "user/trace/allocations.h"
 #include "user/trace/audit.h"
+#include "user/trace/members.h"
 #include "user/trace/plugging.h"
 #include "user/trace/processes.h"
 
@@ -85,7 +86,8 @@ static bool add_roots(struct session *session, const struct pattern *pattern, st
     if (matches && binary_section(module->binary, ".go.buildinfo", &(GElf_Shdr){0})) {
         fail(&error, "%s is a Go program; Go moves its stacks, so fnbpf's counts would be wrong",
              module->binary->name);
-        return session_fail(session, &error);
+        members_excuse(session, &error);
+        return false;
     }
     each (match, matches)
         arrput(session->roots, plan_add_root(module, match));
@@ -146,7 +148,8 @@ void search_new_modules(struct session *session, struct process *process)
              "step; "
              "run it with GLIBC_TUNABLES=glibc.cpu.hwcaps=-SHSTK",
              process->pid);
-        session_fail(session, &error);
+        members_exclude(session, process, &error);
+        return;
     }
     for (; known->has_roots && known->watched_modules < arrlenu(modules); known->watched_modules++)
         plan_watch_runtime(modules[known->watched_modules]);
@@ -277,9 +280,9 @@ void check_roots_were_found(struct session *session, bool more_may_load)
         if (session->root_was_found[pattern - session->options->roots])
             continue;
         message = explain_missing(session, pattern, &looks_mistyped);
-        if (more_may_load &&
-            (names_a_missing_library(session, pattern) ||
-             (session->options->command && !looks_mistyped && can_load_more(session)))) {
+        if (more_may_load && (names_a_missing_library(session, pattern) ||
+                              ((session->options->command || session->members) && !looks_mistyped &&
+                               can_load_more(session)))) {
             waiting =
                 xasprintf("%s is not loaded yet; waiting for a library or program that has it",
                           pattern->text);

@@ -15,6 +15,7 @@
 #include "user/trace/governing.h"
 #include "user/trace/locks.h"
 #include "user/trace/mappings.h"
+#include "user/trace/members.h"
 #include "user/trace/meter.h"
 #include "user/trace/plugging.h"
 #include "user/trace/pmu.h"
@@ -97,6 +98,7 @@ void session_destroy(struct session *session)
     detach_everything(session);
     session->profile = NULL;
     accesses_destroy(session);
+    members_destroy(session);
     mappings_destroy(session);
     ring_buffer__free(session->request_ring);
     ring_buffer__free(session->event_ring);
@@ -228,7 +230,7 @@ static void rest_from_work(struct session *session)
         take_turn(session, until - now_ns());
 }
 
-static bool attach_to(struct session *session, pid_t pid, struct error *error)
+bool session_attach_to(struct session *session, pid_t pid, struct error *error)
 {
     struct process *process = process_follow(session, pid);
 
@@ -248,11 +250,12 @@ static bool attach(struct session *session)
     AUTO_ARRFREE pid_t *descendants = NULL;
     struct error ignored;
 
-    if (!attach_to(session, pid, session->error))
+    if (!(session->members ? members_attach(session)
+                           : session_attach_to(session, pid, session->error)))
         return false;
-    descendants = process_descendants(pid);
+    descendants = session->members ? NULL : process_descendants(pid);
     each (descendant, descendants)
-        attach_to(session, *descendant, &ignored);
+        session_attach_to(session, *descendant, &ignored);
     session->roots_were_checked = true;
     check_roots_were_found(session, true);
     meter_look_at_target(session);
@@ -301,6 +304,8 @@ static bool describe_target(struct session *session)
                            : session->options->reads ? READS_TIMER
                                                      : READS_OFF;
     profile->has_footprints = session->options->footprint;
+    if (session->options->container || session->options->cgroup)
+        return members_find(session);
     if (command) {
         name = xstrdup(text_base_name(command[0]));
         arguments = xstrdup("--");

@@ -142,6 +142,8 @@ struct session {
 
     struct process **processes; /* by index; 0 is none */
     struct process **live;
+    struct members *members;             /* NULL unless the target is a container or cgroup */
+    struct id_by_address *recorded_pids; /* their places in the profile, from 1 */
     struct known_program *programs;
     struct function **roots;
     bool *root_was_found; /* for each pattern */
@@ -158,6 +160,7 @@ struct session {
     struct allocations *allocations; /* NULL unless they are tracked */
     bool a_root_jumps;
     u64 sample_period_ns;
+    u32 sharing_ns; /* what other processes' links add to the price of a hit */
 
     struct context_details *contexts;
     const char **point_names;
@@ -174,6 +177,8 @@ struct session {
 
 /* Keeps the first error. Returns false. */
 bool session_fail(struct session *session, const struct error *error);
+/* Follows a running process and plans for it. */
+bool session_attach_to(struct session *session, pid_t pid, struct error *error);
 
 static inline bool session_is_exact(const struct session *session)
 {

@@ -6,6 +6,7 @@
 #include "user/trace/allocations.h"
 #include "user/trace/events.h"
 #include "user/trace/mappings.h"
+#include "user/trace/members.h"
 #include "user/trace/processes.h"
 #include "user/trace/requests.h"
 
@@ -62,6 +63,8 @@ static void on_process_exit(struct session *session, struct process *process)
         return;
     bpf_map_delete_elem(session->kernel.followed_pids, &process->pid);
     process_retire(session, process);
+    if (session->members)
+        return;
     /* A daemon's first process exits before any work is done; its children are the target then. */
     if (process->pid == (pid_t)session->profile->pid)
         session->should_stop |=
@@ -92,6 +95,7 @@ void take_turn(struct session *session, u64 longest_wait_ns)
         if (ready[i].data.u64 != NOT_A_PROCESS)
             on_process_exit(session, session->processes[ready[i].data.u64]);
     }
+    members_turn(session);
     allocations_turn(session);
     link_closer_feed(&session->closer);
     session->should_stop |= session->failed;
