@@ -25,10 +25,12 @@ LIBC = Path("/usr/lib/x86_64-linux-gnu/libc.so.6")
 
 
 def pairs():
-    heading("Microseconds for a lock and an unlock, with the budget off", "Pairs", "fnbpf locks", "Peers' floor",
+    heading("Microseconds for a lock and an unlock, with the budget off", "Pairs", "fnbpf locks",
+            "Peers' floor",
             "Ratio", "With events")
     symbols = run("nm", "-D", LIBC).stdout
-    probes = [f"{LIBC}:0x{address}" for address in re.findall(r"^(\w+) T pthread_mutex_(?:un)?lock@", symbols, re.M)]
+    probes = [f"{LIBC}:0x{address}" for address in re.findall(r"^(\w+) T pthread_mutex_(?:un)?lock@", symbols,
+                                                              re.M)]
 
     def cost(count, *prefix):
         return figures(run(*prefix, "--", program("contention.c"), "pairs", count).stdout)["ns"] / 1000
@@ -48,7 +50,8 @@ def loaded_memcached(**options):
     with started("memcached", "-u", "root", "-t", 4, "-l", "127.0.0.1", "-p", port, **options) as server:
         time.sleep(0.5)
         with socket.create_connection(("127.0.0.1", port)) as connection, started(
-                "memcaslap", "-s", f"127.0.0.1:{port}", "-T", 2, "-c", 64, "-t", "200s", "-X", 100, "-w", "1k",
+                "memcaslap", "-s", f"127.0.0.1:{port}", "-T", 2, "-c", 64, "-t", "200s", "-X", 100, "-w",
+                "1k",
                 stdout=subprocess.DEVNULL):
 
             def requests():
@@ -116,5 +119,6 @@ def crowd():
                 began, first = time.monotonic(), tracer.stdout.read(1)
                 seconds, peak = time.monotonic() - began, megabytes(tracer.pid, "VmHWM")
                 locks = json.loads(first + tracer.stdout.read())["locks"]["mutexes"]
-        row(options, f"{attach_seconds:.2f}", f"{len(locks):,}", f"{sum(lock['acquired'] for lock in locks):,}",
+        row(options, f"{attach_seconds:.2f}", f"{len(locks):,}",
+            f"{sum(lock['acquired'] for lock in locks):,}",
             f"{peak} MB", f"{seconds:.2f}")

@@ -112,7 +112,8 @@ def accuracy():
     heading("Estimates beside the programs' own figures", "Target", "Root calls", "Within its bounds",
             "p50", "Rare callees")
     for name, target in TARGETS.items():
-        with target() as (pid, function, progress, run_rare_callees), attached(pid, f"-f {function}") as tracer:
+        with target() as (pid, function, progress, run_rare_callees), attached(pid,
+                                                                               f"-f {function}") as tracer:
             first = progress()
             time.sleep(SECONDS / 2)
             rare = run_rare_callees()

@@ -2,6 +2,7 @@
 
 #include "user/base/memory.h"
 #include "user/base/text.h"
+#include "user/report/exports.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -9,6 +10,13 @@
 const struct format formats[] = {
     {"text", "txt", .write_text = report_text},
     {"json", "json jsonl ndjson", .write = report_json},
+    {"folded", "collapsed", .write = report_folded},
+    {"pprof", "pb gz", .write = report_pprof},
+    {"perfetto", "pftrace perfetto-trace", .write = report_perfetto},
+    {"dot", "gv", .write = report_dot},
+    {"callgrind", "", .write = report_callgrind},
+    {"hpctoolkit", "", .write_folder = report_hpctoolkit},
+    {"prometheus", "prom", .write = report_prometheus},
     {0},
 };
 

@@ -1,6 +1,5 @@
 #include "user/target/invoker.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
 #include <pwd.h>
@@ -41,22 +40,30 @@ bool become_invoker(void)
     return join_groups(account, gid) && !setgid(gid) && !setuid(uid);
 }
 
-int open_as_invoker(const char *path, int flags, int mode)
+bool borrow_invoker_rights(void)
 {
     uid_t uid;
     gid_t gid;
-    int fd, saved_errno;
 
     if (!find_invoker(&uid, &gid))
-        return open(path, flags, mode);
+        return true;
     if (!join_groups(getpwuid(uid), gid))
-        return -1;
+        return false;
     setfsgid(gid);
     setfsuid(uid);
-    fd = open(path, flags, mode);
-    saved_errno = errno;
-    setfsuid(0);
+    return true;
+}
+
+void return_invoker_rights(void)
+{
+    setfsuid(geteuid());
     setfsgid(getegid());
-    errno = saved_errno;
+}
+
+int open_as_invoker(const char *path, int flags, int mode)
+{
+    int fd = borrow_invoker_rights() ? open(path, flags, mode) : -1;
+
+    return_invoker_rights();
     return fd;
 }
