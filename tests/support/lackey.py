@@ -16,9 +16,8 @@ def command_line(*command):
 
 
 def symbol_address(executable, name):
-    return next(int(line.split()[0], 16) for line in run("nm", "--extern-only",
-                                                         executable).stdout.splitlines()
-                if line.endswith(f" {name}"))
+    symbols = run("nm", "--extern-only", executable).stdout.splitlines()
+    return next(int(line.split()[0], 16) for line in symbols if line.endswith(f" {name}"))
 
 
 def accesses(command, root=None):

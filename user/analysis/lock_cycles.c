@@ -20,6 +20,7 @@ struct vertex {
     struct edge **out, **in; /* vectors */
     u32 live_out, live_in;   /* edges that could be on a cycle */
     u32 visit, distance;
+    u32 gate; /* a lock that is held alone on every way in, if there is one */
     bool is_trimmed, is_on_path;
 };
 
@@ -106,6 +107,24 @@ static bool excludes(struct search *search, struct order_hold hold, u32 set)
     return false;
 }
 
+/* One lock around everything is common, and then no way needs a look. */
+static void find_gate(struct search *search, struct vertex *vertex)
+{
+    bool is_first = true;
+
+    each (edge, vertex->in) {
+        u32 set = (*edge)->dependency->set;
+
+        if (search->vertices[(*edge)->held.lock].is_trimmed)
+            continue;
+        for (u32 outer = set; is_first && outer; outer = search->order->sets[outer].rest)
+            vertex->gate = search->order->sets[outer].latest.lock;
+        is_first = false;
+        if (!excludes(search, (struct order_hold){.lock = vertex->gate, .is_shared = true}, set))
+            vertex->gate = 0;
+    }
+}
+
 static bool sets_exclude(struct search *search, u32 set, u32 other)
 {
     for (; set; set = search->order->sets[set].rest) {
@@ -181,6 +200,9 @@ static void measure_distances(struct search *search, u32 furthest)
     for (ptrdiff_t i = 0; i < arrlen(queue) && queue[i]->distance < furthest; i++) {
         struct vertex *vertex = queue[i];
 
+        if (excludes(search, (struct order_hold){.lock = vertex->gate},
+                     search->path->edge->dependency->set))
+            continue;
         each (edge, vertex->in) {
             struct vertex *before = &search->vertices[(*edge)->held.lock];
 
@@ -295,6 +317,8 @@ struct order_cycle *lock_order_cycles(struct lock_order *order)
 
     build_graph(&search);
     trim(&search);
+    each (vertex, search.vertices)
+        find_gate(&search, vertex);
     for (int certain = 1; certain >= 0; certain--) {
         search.must_be_certain = certain;
         search_every_edge(&search, 2);
