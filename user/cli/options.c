@@ -23,7 +23,12 @@ enum {
     OPTION_THREADS,
     OPTION_CHECK,
     OPTION_CONTAINER,
-    OPTION_CGROUP
+    OPTION_CGROUP,
+    OPTION_SLOWER,
+    OPTION_ARGS,
+    OPTION_CYCLES,
+    OPTION_TUI,
+    OPTION_INTERVAL
 };
 
 static const struct argp_option option_table[] = {
@@ -44,6 +49,11 @@ static const struct argp_option option_table[] = {
      "Where memory reads come from: auto, pmu, timer, exact or off", 1},
     {"footprint", OPTION_FOOTPRINT, NULL, 0,
      "Trace every read and write, and show how much memory each call touches", 1},
+    {"slower", OPTION_SLOWER, "TIME", 0, "Keep the calls of the root that take longer, such as 1ms",
+     1},
+    {"args", OPTION_ARGS, "EXPR,...", OPTION_ARG_OPTIONAL,
+     "Record the root's arguments and return value, or just these, such as req->path or arg0:str",
+     1},
     {"budget", OPTION_BUDGET, "SHARE", 0,
      "The most of any thread's time that tracing may take, such as 5%, or off. Default: 5% when "
      "attached, off for a command and for exact reads",
@@ -57,7 +67,10 @@ static const struct argp_option option_table[] = {
      3},
     {"format", OPTION_FORMAT, "NAME", 0, "text or json; by default the extension of -o decides", 3},
     {"output", 'o', "FILE", 0, "Write to FILE, not to standard output", 3},
-    {"threads", OPTION_THREADS, NULL, 0, "Rank footprints for each thread", 3},
+    {"interval", OPTION_INTERVAL, "TIME", 0, "Rewrite the file of -o this often while tracing", 3},
+    {"tui", OPTION_TUI, NULL, 0, "Show a live tree that can be folded, searched and sorted", 3},
+    {"threads", OPTION_THREADS, NULL, 0, "Split the report by thread", 3},
+    {"cycles", OPTION_CYCLES, NULL, 0, "Show times in cycles of the time-stamp counter", 3},
     {"check", OPTION_CHECK, NULL, 0, "With locks: exit 3 on a deadlock, an inversion or a misuse",
      3},
     {"all", OPTION_ALL, NULL, 0, "Show every row of the text report, not only the heaviest", 3},
@@ -98,6 +111,21 @@ static u64 number_between(const char *text, u64 least, u64 most, const char *exp
     if (!parse_count(text, &number) || number < least || number > most)
         bad_usage("%s, not '%s'", expectation, text);
     return number;
+}
+
+static u64 duration_for(const char *option, const char *text)
+{
+    u64 ns;
+
+    if (!parse_duration(text, &ns))
+        bad_usage("%s takes a time such as 10s or 500ms, not '%s'", option, text);
+    return ns;
+}
+
+static void add_words(char ***words, char *list)
+{
+    for (char *word; (word = strsep(&list, ","));)
+        arrput(*words, word);
 }
 
 static void add_pattern(struct pattern **patterns, const char *text, char option)
@@ -168,8 +196,6 @@ static void settle_reads(struct options *options)
 
     if (trace->footprint && trace->reads != WANT_BEST_SAMPLES && trace->reads != WANT_EXACT_READS)
         bad_usage("--footprint needs every access; leave out --reads");
-    if (trace->by_thread && !trace->footprint)
-        bad_usage("--threads ranks footprints; give --footprint too");
     if (trace->footprint)
         trace->reads = WANT_EXACT_READS;
     if (trace->reads != WANT_EXACT_READS)
@@ -240,15 +266,29 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
         trace->max_roots = number_between(value, 1, LONG_MAX, "-n takes a count such as 100");
         break;
     case 'd':
-        if (!parse_duration(value, &trace->duration_ns))
-            bad_usage("-d takes a time such as 10s or 500ms, not '%s'", value);
+        trace->duration_ns = duration_for("-d", value);
+        break;
+    case OPTION_SLOWER:
+        trace->slower_ns = duration_for("--slower", value);
+        break;
+    case OPTION_INTERVAL:
+        options->interval_ns = duration_for("--interval", value);
+        break;
+    case OPTION_ARGS:
+        trace->wants_arguments = true;
+        add_words(&trace->arguments, value);
+        break;
+    case OPTION_CYCLES:
+        options->layout.cycles = true;
+        break;
+    case OPTION_TUI:
+        options->tui = true;
         break;
     case 'o':
         options->output = strcmp(value, "-") ? value : NULL;
         break;
     case OPTION_INTO:
-        for (char *library; (library = strsep(&value, ","));)
-            arrput(trace->followed_libraries, library);
+        add_words(&trace->followed_libraries, value);
         break;
     case OPTION_READS:
         parse_reads(options, value);
@@ -275,7 +315,7 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
         *(key == OPTION_CGROUP ? &trace->cgroup : &trace->container) = value;
         break;
     case OPTION_ALL:
-        options->every_row = true;
+        options->layout.every_row = true;
         break;
     case OPTION_FORMAT:
         options->format = format_named(value);
@@ -316,4 +356,5 @@ void options_destroy(struct options *options)
     arrfree(options->trace.roots);
     arrfree(options->trace.leaves);
     arrfree(options->trace.followed_libraries);
+    arrfree(options->trace.arguments);
 }

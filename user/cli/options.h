@@ -19,7 +19,9 @@ struct options {
     struct trace_options trace;
     const struct format *format;
     const char *output;
-    bool has_budget, events, every_row, check;
+    struct text_layout layout;
+    u64 interval_ns;
+    bool has_budget, events, check, tui;
     const char *list_file, *list_pattern;
 };
 

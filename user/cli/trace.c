@@ -93,8 +93,10 @@ static void write_report(struct run *run)
         options->format->write(run->output.file, run->profile);
     } else if (profile_call_count(run->profile) || run->profile->is_lock_audit ||
                run->profile->notes || options->output) {
-        report_text(run->output.file, run->profile,
-                    (struct text_layout){output_columns(run->output.file), options->every_row});
+        struct text_layout layout = options->layout;
+
+        layout.columns = output_columns(run->output.file);
+        report_text(run->output.file, run->profile, layout);
     }
 }
 

@@ -8,6 +8,7 @@
 struct text_layout {
     int columns;
     bool every_row; /* or only the ones that matter most */
+    bool cycles;    /* of the time-stamp counter, in place of seconds */
 };
 
 void report_text(FILE *out, const struct profile *profile, struct text_layout layout);

@@ -32,6 +32,9 @@ struct trace_options {
     enum wanted_reads reads;
     double burst_budget; /* in its place for exact reads and audits */
     bool footprint, by_thread;
+    u64 slower_ns; /* 0: keep only the few slowest calls */
+    bool wants_arguments;
+    char **arguments; /* vector of expressions; NULL for all that DWARF knows */
 };
 
 struct trace_progress {
