@@ -121,9 +121,10 @@ void collect_profile(struct session *session)
     if (!session->audit)
         collect_tree(session);
     collect_locks(session, session->profile);
-    collect_accesses(session);
+    if (!session->snapshots.is_taking)
+        collect_accesses(session);
     collect_probe_statistics(session);
-    if (getenv("FNBPF_DEBUG"))
+    if (getenv("FNBPF_DEBUG") && !session->snapshots.is_taking)
         print_hot_sites(session);
     collect_notes(session);
     profile_finish(session->profile);

@@ -1,4 +1,4 @@
-/* Reads BPF's maps into the profile once the trace has stopped. */
+/* Reads BPF's maps into the profile once the trace has stopped, or for a snapshot. */
 #pragma once
 
 #include "user/trace/session.h"

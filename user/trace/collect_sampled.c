@@ -177,7 +177,8 @@ void collect_sampled_part(struct collection *collection)
     AUTO_FREE bool *kept = NULL;
     AUTO_ARRFREE u32 *contexts = NULL;
 
-    sampled_revise_guesses(session);
+    if (!session->snapshots.is_taking)
+        sampled_revise_guesses(session);
     for (u32 id = 1; id < arrlenu(collection->draft_of); id++) {
         if (is_sampled_root(session, kernel_context(&session->kernel, id)))
             arrput(contexts, id);

@@ -112,7 +112,10 @@ static void merge_accesses(struct collection *collection)
 static void settle_dispute(struct collection *collection, u32 id)
 {
     const struct context *context = kernel_context(&collection->session->kernel, id);
-    ptrdiff_t rival = context->rival_samples ? collection->draft_of[context->rival] : -1;
+    u32 rival_id = context->rival; /* in a snapshot it may be newer than the drafts */
+    ptrdiff_t rival = context->rival_samples && rival_id < arrlenu(collection->draft_of)
+                          ? collection->draft_of[rival_id]
+                          : -1;
     struct draft *draft = &collection->drafts[collection->draft_of[id]];
     double disputed = (double)MAX(context->disputed_ns, 0);
     double samples = context->own_samples + context->rival_samples;

@@ -25,6 +25,7 @@
 #include "user/trace/roots.h"
 #include "user/trace/sampled_tree.h"
 #include "user/trace/sampler.h"
+#include "user/trace/snapshot.h"
 #include "user/trace/turns.h"
 #include "user/trace/unwinder.h"
 
@@ -456,6 +457,7 @@ static void run_until_stopped(struct session *session)
         session->should_stop |=
             (options->duration_ns && now - session->started_at >= options->duration_ns) ||
             (options->max_roots && root_calls(session) >= options->max_roots);
+        snapshot_if_due(session);
         if (now < next_progress)
             continue;
         next_progress = now + PROGRESS_INTERVAL_NS;

@@ -120,6 +120,11 @@ struct bursts {
     bool is_resting, has_rested;
 };
 
+struct snapshots {
+    u64 next_at, last_cost_ns;
+    bool is_taking; /* the trace goes on, so collecting must use nothing up */
+};
+
 struct session {
     const struct trace_options *options;
     const struct trace_observer *observer;
@@ -155,6 +160,7 @@ struct session {
     struct bursts bursts;
     struct locks *locks; /* NULL until there are any */
     struct audit *audit; /* NULL in a call trace */
+    struct snapshots snapshots;
     struct sampled_tree *sampled;
     struct known_step *unwind_steps;
     struct allocations *allocations; /* NULL unless they are tracked */

@@ -47,6 +47,13 @@ struct trace_observer {
     void (*started)(void *context, const struct profile *profile);
     void (*progress)(void *context, const struct trace_progress *progress);
     void (*warn)(void *context, const char *message);
+    /*
+     * If set, gets the tree, the locks and the notes so far every `snapshot_interval_ns`, or less
+     * often if that would cost too much. The profile is gone when this returns, but its strings
+     * last as long as the trace's own profile. Returning false ends the trace.
+     */
+    bool (*snapshot)(void *context, const struct profile *profile);
+    u64 snapshot_interval_ns;
     void *context;
 };
 
