@@ -4,6 +4,7 @@
 
 /* Each returns the exit status, and fills `error` if there is something to say. */
 int command_trace(const struct options *options, struct error *error);
+int command_report(const struct options *options, struct error *error);
 int command_list(const struct options *options, struct error *error);
 int command_doctor(const struct options *options, struct error *error);
 

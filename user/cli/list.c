@@ -91,7 +91,7 @@ static bool write_list(const struct options *options, const struct image *images
     if (!list)
         return fail(error, "%s has no function names; install its debug symbols",
                     images->binary->name);
-    if (output_open(&output, options->output, error)) {
+    if (output_open(&output, options->output, OUTPUT_IN_PLACE, error)) {
         output_begin(&output);
         print_list(output.file, list, wants_json(options));
         written = output_close(&output, error);

@@ -13,6 +13,7 @@ int main(int argc, char **argv)
 {
     static int (*const commands[])(const struct options *,
                                    struct error *) = {[COMMAND_TRACE] = command_trace,
+                                                      [COMMAND_REPORT] = command_report,
                                                       [COMMAND_LIST] = command_list,
                                                       [COMMAND_DOCTOR] = command_doctor};
     struct error error = {""};

@@ -2,15 +2,12 @@
 
 #include "user/base/containers.h"
 #include "user/base/memory.h"
-#include "user/base/text.h"
+#include "user/cli/usage.h"
 #include "user/cli/values.h"
 
 #include <argp.h>
 #include <limits.h>
-#include <stdarg.h>
 #include <string.h>
-
-#define DEFAULT_BUDGET 0.05
 
 enum {
     OPTION_INTO = 256,
@@ -28,7 +25,9 @@ enum {
     OPTION_ARGS,
     OPTION_CYCLES,
     OPTION_TUI,
-    OPTION_INTERVAL
+    OPTION_INTERVAL,
+    OPTION_FLAT,
+    OPTION_DIFF
 };
 
 static const struct argp_option option_table[] = {
@@ -65,10 +64,13 @@ static const struct argp_option option_table[] = {
     {.doc = "Output:", .group = 3},
     {"events", OPTION_EVENTS, NULL, 0, "Print each event as it happens, in place of the summary",
      3},
-    {"format", OPTION_FORMAT, "NAME", 0, "text or json; by default the extension of -o decides", 3},
+    {"format", OPTION_FORMAT, "NAME", 0,
+     "By default the extension of -o decides, and .fnb is a capture. One of", 3},
     {"output", 'o', "FILE", 0, "Write to FILE, not to standard output", 3},
     {"interval", OPTION_INTERVAL, "TIME", 0, "Rewrite the file of -o this often while tracing", 3},
     {"tui", OPTION_TUI, NULL, 0, "Show a live tree that can be folded, searched and sorted", 3},
+    {"flat", OPTION_FLAT, NULL, 0, "Rank functions by their own time, in place of the tree", 3},
+    {"diff", OPTION_DIFF, NULL, 0, "With report: show what changed between two captures", 3},
     {"threads", OPTION_THREADS, NULL, 0, "Split the report by thread", 3},
     {"cycles", OPTION_CYCLES, NULL, 0, "Show times in cycles of the time-stamp counter", 3},
     {"check", OPTION_CHECK, NULL, 0, "With locks: exit 3 on a deadlock, an inversion or a misuse",
@@ -81,6 +83,7 @@ static const char usage[] =
     "-p PID -f FUNC\n"
     "-f FUNC -- COMMAND [ARG...]\n"
     "locks (-p PID | --container NAME | --cgroup PATH | -- COMMAND [ARG...]) [-f FUNC]\n"
+    "report FILE.fnb...\n"
     "list (-p PID | FILE) [PATTERN]\n"
     "doctor";
 
@@ -92,17 +95,9 @@ static const char about[] =
     "  sudo fnbpf -f parse_file -- ./compiler input.c\n"
     "  sudo fnbpf -p 4211 -f 'Server::handle' --events -n 1\n"
     "  sudo fnbpf -p 4211 -f libz:deflate -o deflate.json\n"
+    "  sudo fnbpf -p 4211 -f handle -d 10s -o run.fnb\n"
+    "  fnbpf report --diff before.fnb after.fnb\n"
     "  fnbpf list ./server 'cache_*'";
-
-__attribute__((format(printf, 1, 2), noreturn)) static void bad_usage(const char *format, ...)
-{
-    va_list arguments;
-
-    va_start(arguments, format);
-    fprintf(stderr, "fnbpf: %s\n", text_printable(xvasprintf(format, arguments)));
-    va_end(arguments);
-    exit(EXIT_BAD_USAGE);
-}
 
 static u64 number_between(const char *text, u64 least, u64 most, const char *expectation)
 {
@@ -164,103 +159,40 @@ static void parse_argument(struct options *options, struct argp_state *state, ch
         if (options->list_pattern)
             bad_usage("list takes one pattern; put quotes around a glob such as 'cache_*'");
         *(options->list_file ? &options->list_pattern : &options->list_file) = argument;
+    } else if (options->command == COMMAND_REPORT) {
+        arrput(options->captures, argument);
     } else if (state->quoted && state->next > state->quoted) {
         options->trace.command = state->argv + state->next - 1;
         state->next = state->argc;
     } else if (!state->arg_num && !strcmp(argument, "list")) {
         options->command = COMMAND_LIST;
+    } else if (!state->arg_num && !strcmp(argument, "report")) {
+        options->command = COMMAND_REPORT;
     } else if (!state->arg_num && !strcmp(argument, "locks")) {
         options->trace.audits_locks = true;
     } else if (!state->arg_num && !strcmp(argument, "doctor")) {
         options->command = COMMAND_DOCTOR;
     } else if (options->trace.pid && !argument[strspn(argument, "0123456789")]) {
         parse_pid(options, argument);
+    } else if (format_of_file(argument) && format_of_file(argument)->is_capture) {
+        bad_usage("unexpected '%s'; `fnbpf report` shows a capture, and -o makes one", argument);
     } else {
         bad_usage("unexpected '%s'; a command to launch goes last, after --", argument);
     }
 }
 
-static void check_list(struct options *options)
+/* Those that mean nothing for a capture. Returns false for any other. */
+static bool parse_trace_option(struct options *options, int key, char *value)
 {
-    if (options->trace.pid && options->list_pattern)
-        bad_usage("list takes -p PID or a file, not both");
-    if (options->trace.pid)
-        options->list_pattern = TAKE(options->list_file);
-    else if (!options->list_file)
-        bad_usage("list what? Give a file or -p PID");
-}
-
-static void settle_reads(struct options *options)
-{
-    struct trace_options *trace = &options->trace;
-
-    if (trace->footprint && trace->reads != WANT_BEST_SAMPLES && trace->reads != WANT_EXACT_READS)
-        bad_usage("--footprint needs every access; leave out --reads");
-    if (trace->footprint)
-        trace->reads = WANT_EXACT_READS;
-    if (trace->reads != WANT_EXACT_READS)
-        return;
-    trace->burst_budget = trace->budget;
-    trace->budget = 0;
-    if (!trace->command && !trace->max_roots && !trace->duration_ns)
-        trace->max_roots = 1;
-}
-
-static void settle_audit(struct trace_options *trace)
-{
-    if (trace->reads > WANT_BEST_SAMPLES)
-        bad_usage("`fnbpf locks` shows no reads; leave out --reads and --footprint");
-    if (trace->max_roots && !trace->roots)
-        bad_usage("-n counts the calls of a function; give -f FUNC, or -d for a time");
-    trace->reads = WANT_NO_READS;
-    trace->max_depth = 0;
-    trace->burst_budget = trace->budget;
-    trace->budget = 0;
-}
-
-static void check_trace(struct options *options)
-{
-    const char *extension = options->output ? strrchr(text_base_name(options->output), '.') : NULL;
-
-    const struct trace_options *trace = &options->trace;
-    int targets = !!trace->pid + !!trace->command + !!trace->container + !!trace->cgroup;
-
-    if (targets > 1)
-        bad_usage("give -p PID or a command, not both; likewise --container and --cgroup");
-    if (!targets)
-        bad_usage("trace what? Give -p PID, or a command after --; `fnbpf --help` has examples");
-    if (!trace->roots && !trace->audits_locks)
-        bad_usage("trace which function? Give -f FUNC; `fnbpf list` shows what there is");
-    if (options->check && !trace->audits_locks)
-        bad_usage("--check goes with `fnbpf locks`");
-    settle_reads(options);
-    if (!options->has_budget && !options->trace.command && options->trace.reads != WANT_EXACT_READS)
-        options->trace.budget = DEFAULT_BUDGET;
-    if (trace->audits_locks)
-        settle_audit(&options->trace);
-    if (options->format || !extension)
-        return;
-    options->format = format_named(extension + 1);
-    if (!options->format &&
-        text_in_list(extension + 1, "fnb html svg folded pprof pb gz dot prom csv"))
-        bad_usage("fnbpf does not write %s files; use .txt or .json, or give --format", extension);
-}
-
-static error_t parse_option(int key, char *value, struct argp_state *state)
-{
-    struct options *options = state->input;
     struct trace_options *trace = &options->trace;
 
     switch (key) {
     case 'p':
         parse_pid(options, value);
         break;
-    case 'f':
-    case 'N':
-        add_pattern(key == 'f' ? &trace->roots : &trace->leaves, value, (char)key);
-        break;
-    case 'D':
-        trace->max_depth = number_between(value, 0, INT_MAX, "-D takes a depth such as 2");
+    case OPTION_CONTAINER:
+    case OPTION_CGROUP:
+        *(key == OPTION_CGROUP ? &trace->cgroup : &trace->container) = value;
         break;
     case 'n':
         trace->max_roots = number_between(value, 1, LONG_MAX, "-n takes a count such as 100");
@@ -278,15 +210,6 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
         trace->wants_arguments = true;
         add_words(&trace->arguments, value);
         break;
-    case OPTION_CYCLES:
-        options->layout.cycles = true;
-        break;
-    case OPTION_TUI:
-        options->tui = true;
-        break;
-    case 'o':
-        options->output = strcmp(value, "-") ? value : NULL;
-        break;
     case OPTION_INTO:
         add_words(&trace->followed_libraries, value);
         break;
@@ -298,11 +221,54 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
         if (!parse_budget(value, &trace->budget))
             bad_usage("--budget takes a percentage from 0.1%% to 100%%, or off; not '%s'", value);
         break;
-    case OPTION_EVENTS:
-        options->events = true;
-        break;
     case OPTION_FOOTPRINT:
         trace->footprint = true;
+        break;
+    default:
+        return false;
+    }
+    return true;
+}
+
+static const char *name_of_option(int key)
+{
+    const struct argp_option *option = option_table;
+
+    while (option->key != key)
+        option++;
+    return option->name;
+}
+
+static error_t parse_option(int key, char *value, struct argp_state *state)
+{
+    struct options *options = state->input;
+    struct trace_options *trace = &options->trace;
+
+    switch (key) {
+    case 'f':
+    case 'N':
+        add_pattern(key == 'f' ? &trace->roots : &trace->leaves, value, (char)key);
+        break;
+    case 'D':
+        trace->max_depth = number_between(value, 0, INT_MAX, "-D takes a depth such as 2");
+        break;
+    case OPTION_CYCLES:
+        options->layout.cycles = true;
+        break;
+    case OPTION_FLAT:
+        options->flat = true;
+        break;
+    case OPTION_DIFF:
+        options->diff = true;
+        break;
+    case OPTION_TUI:
+        options->tui = true;
+        break;
+    case 'o':
+        options->output = strcmp(value, "-") ? value : NULL;
+        break;
+    case OPTION_EVENTS:
+        options->events = true;
         break;
     case OPTION_THREADS:
         trace->by_thread = true;
@@ -310,35 +276,43 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
     case OPTION_CHECK:
         options->check = trace->stops_at_deadlock = true;
         break;
-    case OPTION_CONTAINER:
-    case OPTION_CGROUP:
-        *(key == OPTION_CGROUP ? &trace->cgroup : &trace->container) = value;
-        break;
     case OPTION_ALL:
         options->layout.every_row = true;
         break;
     case OPTION_FORMAT:
         options->format = format_named(value);
         if (!options->format)
-            bad_usage("--format takes text or json, not '%s'", value);
+            bad_usage("--format takes %s; not '%s'", format_names(), value);
         break;
     case ARGP_KEY_ARG:
         parse_argument(options, state, value);
         break;
     case ARGP_KEY_END:
-        if (options->command != COMMAND_DOCTOR)
-            (options->command == COMMAND_LIST ? check_list : check_trace)(options);
+        settle_options(options);
         break;
     default:
-        return ARGP_ERR_UNKNOWN;
+        if (!parse_trace_option(options, key, value))
+            return ARGP_ERR_UNKNOWN;
+        options->trace_option = name_of_option(key);
     }
     return 0;
 }
 
+static char *complete_help(int key, const char *text, void *options)
+{
+    AUTO_FREE char *names = format_names();
+
+    (void)options;
+    return key == OPTION_FORMAT ? concat(text, " ", names, NULL) : (char *)text;
+}
+
 void options_parse(struct options *options, int argc, char **argv)
 {
-    static const struct argp parser = {
-        .options = option_table, .parser = parse_option, .args_doc = usage, .doc = about};
+    static const struct argp parser = {.options = option_table,
+                                       .parser = parse_option,
+                                       .args_doc = usage,
+                                       .doc = about,
+                                       .help_filter = complete_help};
 
     *options =
         (struct options){.trace = {.max_depth = UNLIMITED_DEPTH, .reads = WANT_BEST_SAMPLES}};
@@ -357,4 +331,5 @@ void options_destroy(struct options *options)
     arrfree(options->trace.leaves);
     arrfree(options->trace.followed_libraries);
     arrfree(options->trace.arguments);
+    arrfree(options->captures);
 }

@@ -10,6 +10,7 @@ enum {
 
 enum command {
     COMMAND_TRACE,
+    COMMAND_REPORT,
     COMMAND_LIST,
     COMMAND_DOCTOR
 };
@@ -17,11 +18,13 @@ enum command {
 struct options {
     enum command command;
     struct trace_options trace;
-    const struct format *format;
+    const struct format *format; /* never NULL */
     const char *output;
     struct text_layout layout;
     u64 interval_ns;
-    bool has_budget, events, check, tui;
+    bool has_budget, events, check, tui, flat, diff;
+    const char **captures;    /* vector */
+    const char *trace_option; /* one that was given and that only a trace can heed */
     const char *list_file, *list_pattern;
 };
 
@@ -31,5 +34,5 @@ void options_destroy(struct options *options);
 
 static inline bool wants_json(const struct options *options)
 {
-    return options->format && options->format->write == report_json;
+    return options->format->write == report_json;
 }

@@ -11,29 +11,55 @@
 #include <unistd.h>
 
 #define DEFAULT_COLUMNS 120
+#define PUBLIC 0644
 #define PRIVATE 0600 /* a report shows addresses and names from inside the target */
 
-bool output_open(struct output *output, const char *path, struct error *error)
+static int open_in_place(struct output *output)
 {
+    int fd = open_as_invoker(output->path, O_WRONLY | O_CLOEXEC | O_CREAT | O_EXCL, PRIVATE);
+
+    output->was_created = fd >= 0;
+    return fd < 0 && errno == EEXIST ? open_as_invoker(output->path, O_WRONLY | O_CLOEXEC, 0) : fd;
+}
+
+bool output_open(struct output *output, const char *path, enum output_kind kind,
+                 struct error *error)
+{
+    struct stat old;
     int fd;
 
     *output = (struct output){.file = stdout, .path = path};
     if (!path)
         return true;
-    fd = open_as_invoker(path, O_WRONLY | O_CLOEXEC | O_CREAT | O_EXCL, PRIVATE);
-    output->was_created = fd >= 0;
-    if (fd < 0 && errno == EEXIST)
-        fd = open_as_invoker(path, O_WRONLY | O_CLOEXEC, 0);
+    if (stat(path, &old))
+        old.st_mode = S_IFREG | PUBLIC;
+    fd = kind == OUTPUT_IN_PLACE || !S_ISREG(old.st_mode)
+             ? open_in_place(output)
+             : replacement_begin(&output->replacement, path,
+                                 kind == OUTPUT_PUBLIC ? old.st_mode & DEFFILEMODE : PRIVATE);
     output->file = fd < 0 ? NULL : fdopen(fd, "w");
-    return output->file || fail_errno(error, "cannot write %s", path);
+    if (output->file)
+        return true;
+    fail_errno(error, "cannot write %s", path);
+    replacement_end(&output->replacement);
+    return false;
 }
 
 void output_begin(struct output *output)
 {
     /* It fails for a pipe or a device, which have nothing to clear. */
-    if (output->path && !output->has_begun && ftruncate(fileno(output->file), 0))
+    if (output->path && !output->replacement.path && !output->has_begun &&
+        ftruncate(fileno(output->file), 0))
         errno = 0;
     output->has_begun = true;
+}
+
+static bool replace_old_file(struct output *output)
+{
+    int fd = fileno(output->file);
+
+    return !fflush(output->file) && !(output->must_last && fsync(fd)) &&
+           replacement_commit(&output->replacement, fd);
 }
 
 bool output_close(struct output *output, struct error *error)
@@ -42,11 +68,15 @@ bool output_close(struct output *output, struct error *error)
     bool failed = (output->spool && fclose(output->spool)) || ferror(output->file);
     bool reader_is_gone = poll(&pipe, 1, 0) > 0;
 
+    if (output->replacement.path && output->has_begun)
+        failed = failed || !replace_old_file(output);
     failed |= output->path ? fclose(output->file) : fflush(output->file);
+    if (failed && !reader_is_gone)
+        fail_errno(error, "cannot write %s", output->path ?: "the output");
     if (output->path && output->was_created && !output->has_begun)
         unlink(output->path);
-    return !failed || reader_is_gone ||
-           fail_errno(error, "cannot write %s", output->path ?: "the output");
+    replacement_end(&output->replacement);
+    return !failed || reader_is_gone;
 }
 
 int output_columns(FILE *file)

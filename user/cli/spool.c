@@ -94,17 +94,32 @@ static int finish(void *context)
     return errno ? EOF : 0;
 }
 
-FILE *spool_open(FILE *destination, struct error *error)
+static int open_nameless_file(const char *purpose, struct error *error)
 {
     const char *folder = getenv("TMPDIR") ?: "/var/tmp"; /* /tmp may be memory */
     int file = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-    struct statvfs disk;
+
+    if (file < 0)
+        fail_errno(error, "cannot keep %s in %s; set TMPDIR", purpose, folder);
+    return file;
+}
+
+FILE *scratch_open(struct error *error)
+{
+    int file = open_nameless_file("a temporary file", error);
+
+    return file < 0 ? NULL : fdopen(file, "r+");
+}
+
+FILE *spool_open(FILE *destination, struct error *error)
+{
+    int file = open_nameless_file("events for a slow reader", error);
+    struct statvfs disk = {0};
     struct spool *spool;
 
-    if (file < 0 || fstatvfs(file, &disk)) {
-        fail_errno(error, "cannot keep events for a slow reader in %s; set TMPDIR", folder);
+    if (file < 0)
         return NULL;
-    }
+    fstatvfs(file, &disk);
     spool = NEW(struct spool);
     *spool = (struct spool){.file = file,
                             .destination = fileno(destination),

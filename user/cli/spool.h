@@ -7,3 +7,5 @@
 
 /* A stream that ends up in `destination`. Closing it waits for that, and fails if a write did. */
 FILE *spool_open(FILE *destination, struct error *error);
+/* An empty file on disk that is gone when it is closed. */
+FILE *scratch_open(struct error *error);

@@ -2,16 +2,15 @@
 #include "user/base/memory.h"
 #include "user/base/text.h"
 #include "user/cli/commands.h"
-#include "user/cli/output.h"
-#include "user/report/report.h"
+#include "user/cli/delivery.h"
 
 #include <string.h>
 
 struct run {
     const struct options *options;
-    struct output output;
+    struct delivery delivery;
     struct profile *profile;
-    bool shows_status, status_is_drawn;
+    bool shows_status, status_is_drawn, last_rewrite_failed;
 };
 
 /* At the right edge, with the cursor put back, so that a launched command can go on printing. */
@@ -47,8 +46,7 @@ static void on_start(void *context, const struct profile *profile)
                   arrlen(run->options->trace.roots) > 1 ? " and more" : "", profile->target_name,
                   profile->pid);
 
-    if (run->options->events)
-        output_begin(&run->output);
+    delivery_begin_events(&run->delivery);
     if (!profile->launched)
         say(message);
 }
@@ -81,61 +79,52 @@ static void explain_silence(const struct run *run)
     say(message);
 }
 
-static void write_report(struct run *run)
+/* A file that cannot be rewritten now may be next time, so the trace goes on. */
+static bool on_snapshot(void *context, const struct profile *profile)
 {
-    const struct options *options = run->options;
+    struct run *run = context;
+    struct error error;
+    bool failed = !deliver_snapshot(run->options, profile, &error);
 
-    output_begin(&run->output);
-    if (options->events) {
-        each (note, run->profile->notes)
-            say(*note);
-    } else if (options->format && options->format->write) {
-        options->format->write(run->output.file, run->profile);
-    } else if (profile_call_count(run->profile) || run->profile->is_lock_audit ||
-               run->profile->notes || options->output) {
-        struct text_layout layout = options->layout;
+    if (failed && !run->last_rewrite_failed)
+        on_warning(run, error.message);
+    run->last_rewrite_failed = failed;
+    return true;
+}
 
-        layout.columns = output_columns(run->output.file);
-        report_text(run->output.file, run->profile, layout);
-    }
+static bool has_something_to_show(const struct run *run)
+{
+    const struct profile *profile = run->profile;
+
+    return profile_call_count(profile) || profile->is_lock_audit || profile->notes ||
+           run->options->output || !run->options->format->write_text;
 }
 
 int command_trace(const struct options *options, struct error *error)
 {
     struct run run = {.options = options};
-    struct trace_observer observer = {
-        .started = on_start, .progress = on_progress, .warn = on_warning, .context = &run};
-    struct event_writer *writer = NULL;
+    struct trace_observer observer = {.started = on_start,
+                                      .progress = on_progress,
+                                      .warn = on_warning,
+                                      .snapshot = options->interval_ns ? on_snapshot : NULL,
+                                      .snapshot_interval_ns = options->interval_ns,
+                                      .context = &run};
     struct session *session;
-    struct error write_error;
     bool traced;
     int status;
 
-    if (!output_open(&run.output, options->output, error))
+    if (!delivery_open(&run.delivery, options, error))
         return EXIT_FAILURE;
+    observer.events = run.delivery.events;
     run.shows_status =
-        isatty(STDERR_FILENO) && !(options->events && isatty(fileno(run.output.file)));
-    if (options->events) {
-        FILE *stream = options->trace.reads == WANT_EXACT_READS
-                           ? output_without_delay(&run.output, error)
-                           : run.output.file;
-
-        if (!stream)
-            return EXIT_FAILURE;
-        writer = event_writer_create(stream, wants_json(options));
-        observer.events = event_writer_sink(writer);
-    }
+        isatty(STDERR_FILENO) && !(options->events && isatty(fileno(run.delivery.output.file)));
     run.profile = profile_create();
     session = session_create(&options->trace, &observer);
     traced = session_run(session, run.profile, error);
     clear_status(&run);
-    if (traced)
-        write_report(&run);
-    event_writer_destroy(writer);
-    if (!output_close(&run.output, &write_error) && traced) {
-        *error = write_error;
-        traced = false;
-    }
+    if (traced && has_something_to_show(&run))
+        delivery_write(&run.delivery, run.profile);
+    traced &= delivery_close(&run.delivery, traced ? error : &(struct error){""});
     if (traced)
         explain_silence(&run);
     if (options->check && run.profile->locks.findings &&

@@ -11,12 +11,14 @@ const struct format formats[] = {
     {"text", "txt", .write_text = report_text},
     {"json", "json jsonl ndjson", .write = report_json},
     {"folded", "collapsed", .write = report_folded},
-    {"pprof", "pb gz", .write = report_pprof},
-    {"perfetto", "pftrace perfetto-trace", .write = report_perfetto},
+    {"pprof", "pb pb.gz pprof.gz", .write = report_pprof, .is_binary = true},
+    {"perfetto", "pftrace perfetto-trace", .write = report_perfetto, .open_timeline = timeline_open,
+     .close_timeline = timeline_close, .is_binary = true},
     {"dot", "gv", .write = report_dot},
     {"callgrind", "", .write = report_callgrind},
     {"hpctoolkit", "", .write_folder = report_hpctoolkit},
-    {"prometheus", "prom", .write = report_prometheus},
+    {"prometheus", "prom", .write = report_prometheus, .is_collected = true},
+    {"capture", "fnb", .is_capture = true, .is_binary = true},
     {0},
 };
 
@@ -31,4 +33,23 @@ const struct format *format_named(const char *name)
             return format;
     }
     return NULL;
+}
+
+const struct format *format_of_file(const char *path)
+{
+    const struct format *format = NULL;
+
+    /* The longest extension first, for .pb.gz. */
+    for (const char *dot = text_base_name(path); !format && (dot = strchr(dot, '.'));)
+        format = format_named(++dot);
+    return format;
+}
+
+char *format_names(void)
+{
+    char *names = xstrdup(formats->name);
+
+    for (const struct format *format = formats + 1; format->name; format++)
+        names = reconcat(names, names, format[1].name ? ", " : " or ", format->name, NULL);
+    return names;
 }

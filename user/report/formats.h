@@ -7,10 +7,17 @@
 struct format {
     const char *name;
     const char *extensions; /* separated by spaces */
-    /* One of these three is set. */
+    /* One of these four is set. */
     void (*write_text)(FILE *out, const struct profile *profile, struct text_layout layout);
     void (*write)(FILE *out, const struct profile *profile);
     bool (*write_folder)(const char *path, const struct profile *profile, struct error *error);
+    bool is_capture;
+
+    /* Of a format that shows events where there are any. The profile is NULL after a failure. */
+    struct event_sink (*open_timeline)(FILE *out);
+    void (*close_timeline)(struct event_sink sink, const struct profile *profile);
+    bool is_binary;
+    bool is_collected; /* by another user's program, which may come at any moment */
 };
 
 /* Ends with one that has no name. The first is the default. */
@@ -18,3 +25,7 @@ extern const struct format formats[];
 
 /* By its name or one of its extensions; NULL if there is none. */
 const struct format *format_named(const char *name);
+/* By its extension; NULL if that is no format's. */
+const struct format *format_of_file(const char *path);
+/* "text, json or capture". The caller frees it. */
+char *format_names(void);

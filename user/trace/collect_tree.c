@@ -1,9 +1,9 @@
 #include "user/trace/collect.h"
 
-#include "bpf/shared/histogram.h"
 #include "user/base/containers.h"
 #include "user/base/memory.h"
 #include "user/plan/flow.h"
+#include "user/profile/percentiles.h"
 #include "user/trace/accesses.h"
 #include "user/trace/collection.h"
 #include "user/trace/naming.h"
@@ -204,22 +204,6 @@ static void doubt_blocked_times(struct collection *collection)
             llround((double)draft->node->blocked_ns * fmin(held_ns / blocked_ns, 1));
 }
 
-static u64 percentile(const struct draft *draft, double fraction)
-{
-    double all = 0, seen = 0;
-
-    each (bucket, draft->node->latencies)
-        all += bucket->count;
-    each (bucket, draft->node->latencies) {
-        seen += bucket->count;
-        if (seen >= all * fraction)
-            return bucket == &arrlast(draft->node->latencies) && bucket->count <= 1
-                       ? draft->node->max_ns
-                       : MIN(histogram_value(bucket->index), draft->node->max_ns);
-    }
-    return 0;
-}
-
 static void collect_latencies(struct collection *collection)
 {
     each (entry, collection->latencies) {
@@ -234,11 +218,8 @@ static void collect_latencies(struct collection *collection)
                    entry->key.bucket, (double)entry->count * collection->latency_weight[context]}));
         collection->drafts[index].node->timed_calls += entry->count;
     }
-    each (draft, collection->drafts) {
-        arrsort(draft->node->latencies, compare_keys);
-        draft->node->p50_ns = percentile(draft, 0.50);
-        draft->node->p99_ns = percentile(draft, 0.99);
-    }
+    each (draft, collection->drafts)
+        find_percentiles(draft->node);
 }
 
 static struct latency_count *read_latencies(int map)

@@ -1,0 +1,9 @@
+/* Which options go together, and what follows from them. */
+#pragma once
+
+#include "user/cli/options.h"
+
+/* Says so and exits. */
+__attribute__((format(printf, 1, 2), noreturn)) void bad_usage(const char *format, ...);
+/* Once all have been parsed. Fills in the defaults that depend on other options. */
+void settle_options(struct options *options);
