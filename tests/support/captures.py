@@ -1,9 +1,12 @@
-"""Makes captures without tracing anything, from the layout in docs/captures.md."""
+"""Reads captures, and makes them without a trace from the layout in docs/captures.md."""
 
 import contextlib
+import json
 import random
 import sqlite3
 from pathlib import Path
+
+from .tracing import fnbpf
 
 APPLICATION_ID = 0x666e6270
 KEPT = Path(__file__).resolve().parents[1] / "captures"
@@ -11,6 +14,12 @@ KEPT = Path(__file__).resolve().parents[1] / "captures"
 
 def connect(path):
     return contextlib.closing(sqlite3.connect(path, isolation_level=None))
+
+
+def report(*arguments):
+    result = fnbpf("report", "--format", "json", *arguments)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
 
 
 def _write_table(database, name, columns, rows):
