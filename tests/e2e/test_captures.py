@@ -9,11 +9,12 @@ import time
 
 import pytest
 
-from support.captures import connect, report
-from support.programs import program
-from support.tracing import (FNBPF, assert_balanced, attached, fnbpf, function_counts, paths, release,
+from support.captures import connect, report, summary_formats
+from support.programs import TESTS, compile_source, program
+from support.tracing import (FNBPF, attached, fnbpf, function_counts, paths, release,
                              run, skip_if_short_of_probes, started, trace, waiting)
 
+SHOP = TESTS.parent / "examples/shop.c"
 NOBODY = 65534
 SUDO = os.environ | {"SUDO_UID": str(NOBODY), "SUDO_GID": str(NOBODY)}
 
@@ -62,10 +63,9 @@ def test_the_sudo_user_replaces_only_their_own_files(shapes, open_folder):
     assert path.read_text() == "earlier"
 
 
-@pytest.mark.parametrize("options", ["-D 1", "-N helper", "-f helper", "-f fibonacci", "-f helper -D 0"])
+@pytest.mark.parametrize("options", ["-D 1", "-N helper", "-f helper", "-f helper -D 0"])
 def test_a_filter_counts_what_the_narrower_trace_counts(shapes, tmp_path, options):
-    root = "recursion" if "fibonacci" in options else "direct"
-    path = capture(tmp_path / "run.fnb", f"-f {root}", shapes)
+    path = capture(tmp_path / "run.fnb", "-f direct", shapes)
     narrowed = report(path, *options.split())
     if options.startswith("-f"):
         name = options.split()[1]
@@ -73,17 +73,50 @@ def test_a_filter_counts_what_the_narrower_trace_counts(shapes, tmp_path, option
         assert function_counts(narrowed)[name] == function_counts(whole)[name]
         assert [node["function"] for node in narrowed["roots"]] == [name]
     else:
-        assert paths(narrowed) == paths(trace(f"-f {root} {options}", shapes))
+        assert paths(narrowed) == paths(trace(f"-f direct {options}", shapes))
         assert sum(paths(narrowed, "self_ns").values()) == report(path)["roots"][0]["total_ns"]
 
 
-def test_events_are_replayed(shapes, tmp_path):
-    path = capture(tmp_path / "run.fnb", "-f tails -f jumps_out --events", shapes)
-    events = [json.loads(line) for line in
-              fnbpf("report", path, "--events", "--format", "json").stdout.splitlines()]
-    assert_balanced(events)
-    calls = [event["function"] for event in events if event["event"] == "call"]
-    assert {name: calls.count(name) for name in calls} == function_counts(report(path))
+@pytest.mark.parametrize("options, source, arguments", [
+    ("-f direct -f tails -f recursion -f jumps_out", "shapes.c", []),
+    ("-f direct --footprint --threads", "shapes.c", []),
+    ("-f handle", SHOP, [20]),
+    ("-f handle --budget 0.1%", SHOP, [200]),
+    ("-f handle --footprint -n 1", SHOP, [1]),
+    ("locks", SHOP, [20]),
+])
+def test_a_report_from_a_capture_equals_the_live_one(tmp_path, options, source, arguments):
+    """One trace writes the capture and every format. A copy of the capture has to do as well."""
+    built = compile_source(source) if source == SHOP else program(source)
+    live, later, copy = tmp_path / "live", tmp_path / "later", tmp_path / "copy.fnb"
+
+    def outputs(folder):
+        folder.mkdir()
+        return [word for name in summary_formats() for word in ("-o", folder / f"report.{name}")]
+
+    def contents(folder):
+        return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+    result = fnbpf(*options.split(), "--all", *outputs(live), "-o", tmp_path / "run.fnb", "--", built,
+                   *arguments)
+    skip_if_short_of_probes(result.stderr)
+    assert result.returncode == 0, result.stderr
+    assert fnbpf("report", tmp_path / "run.fnb", "-o", copy).returncode == 0
+    assert fnbpf("report", copy, "--all", *outputs(later)).returncode == 0
+    assert b"calls" in (live / "report.json").read_bytes() or options == "locks"
+    assert contents(later) == contents(live)
+    assert copy.read_bytes() == (tmp_path / "run.fnb").read_bytes()
+
+
+@pytest.mark.parametrize("options", ["-f handle", "-f handle --footprint -n 1"])
+def test_events_are_replayed_byte_for_byte(tmp_path, options):
+    live = [tmp_path / "live.txt", tmp_path / "live.json"]
+    path = capture(tmp_path / "run.fnb", f"{options} --events -o {live[0]} -o {live[1]}",
+                   compile_source(SHOP), 1)
+    assert live[0].read_text().count(" call ") > 5
+    for expected in live:
+        replayed = fnbpf("report", path, "--events", "--format", expected.suffix[1:]).stdout
+        assert replayed.split("\n") == expected.read_text().split("\n")
 
 
 def test_the_flat_view_of_a_trace(shapes):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import random
+import re
 import sqlite3
 from pathlib import Path
 
@@ -20,6 +21,17 @@ def report(*arguments):
     result = fnbpf("report", "--format", "json", *arguments)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
+
+
+def formats():
+    """As fnbpf lists them when it is given one that it does not know."""
+    listed = re.search("--format takes (.*);", fnbpf("--format", "?").stderr)[1]
+    return re.split(", | or ", listed)
+
+
+def summary_formats():
+    """A timeline is made of events if it is written live."""
+    return [name for name in formats() if name not in ("capture", "perfetto")]
 
 
 def _write_table(database, name, columns, rows):

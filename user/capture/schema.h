@@ -47,8 +47,7 @@ struct table {
     bool (*is_never_merged)(const void *record);
 };
 
-#define each_field(item, table)                                                                   \
-    for (const struct field *item = (table)->fields; item->name; item++)
+#define each_field(item, table) for (const struct field *item = (table)->fields; item->name; item++)
 
 /* What a capture knows of its events apart from their blocks. */
 struct event_log {

@@ -91,9 +91,9 @@ static bool write_list(const struct options *options, const struct image *images
     if (!list)
         return fail(error, "%s has no function names; install its debug symbols",
                     images->binary->name);
-    if (output_open(&output, options->output, OUTPUT_IN_PLACE, error)) {
+    if (output_open(&output, options->destinations->path, OUTPUT_IN_PLACE, error)) {
         output_begin(&output);
-        print_list(output.file, list, wants_json(options));
+        print_list(output.file, list, format_is_json(options->destinations->format));
         written = output_close(&output, error);
     }
     each (function, list)

@@ -66,7 +66,8 @@ static const struct argp_option option_table[] = {
      3},
     {"format", OPTION_FORMAT, "NAME", 0,
      "By default the extension of -o decides, and .fnb is a capture. One of", 3},
-    {"output", 'o', "FILE", 0, "Write to FILE, not to standard output", 3},
+    {"output", 'o', "FILE", 0, "Write to FILE, not to standard output, which is -. May be repeated",
+     3},
     {"interval", OPTION_INTERVAL, "TIME", 0, "Rewrite the file of -o this often while tracing", 3},
     {"tui", OPTION_TUI, NULL, 0, "Show a live tree that can be folded, searched and sorted", 3},
     {"flat", OPTION_FLAT, NULL, 0, "Rank functions by their own time, in place of the tree", 3},
@@ -265,7 +266,8 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
         options->tui = true;
         break;
     case 'o':
-        options->output = strcmp(value, "-") ? value : NULL;
+        arrput(options->destinations,
+               (struct destination){.path = strcmp(value, "-") ? value : NULL});
         break;
     case OPTION_EVENTS:
         options->events = true;
@@ -280,8 +282,8 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
         options->layout.every_row = true;
         break;
     case OPTION_FORMAT:
-        options->format = format_named(value);
-        if (!options->format)
+        options->named_format = format_named(value);
+        if (!options->named_format)
             bad_usage("--format takes %s; not '%s'", format_names(), value);
         break;
     case ARGP_KEY_ARG:
@@ -332,4 +334,5 @@ void options_destroy(struct options *options)
     arrfree(options->trace.followed_libraries);
     arrfree(options->trace.arguments);
     arrfree(options->captures);
+    arrfree(options->destinations);
 }

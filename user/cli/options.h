@@ -15,11 +15,16 @@ enum command {
     COMMAND_DOCTOR
 };
 
+struct destination {
+    const char *path; /* NULL for standard output */
+    const struct format *format;
+};
+
 struct options {
     enum command command;
     struct trace_options trace;
-    const struct format *format; /* never NULL */
-    const char *output;
+    const struct format *named_format; /* or NULL */
+    struct destination *destinations;  /* vector, never empty */
     struct text_layout layout;
     u64 interval_ns;
     bool has_budget, events, check, tui, flat, diff;
@@ -31,8 +36,3 @@ struct options {
 /* Exits on bad usage, and after --help. */
 void options_parse(struct options *options, int argc, char **argv);
 void options_destroy(struct options *options);
-
-static inline bool wants_json(const struct options *options)
-{
-    return options->format->write == report_json;
-}

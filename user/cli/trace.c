@@ -3,6 +3,7 @@
 #include "user/base/text.h"
 #include "user/cli/commands.h"
 #include "user/cli/delivery.h"
+#include "user/cli/output.h"
 
 #include <string.h>
 
@@ -94,10 +95,11 @@ static bool on_snapshot(void *context, const struct profile *profile)
 
 static bool has_something_to_show(const struct run *run)
 {
+    const struct destination *destinations = run->options->destinations;
     const struct profile *profile = run->profile;
 
     return profile_call_count(profile) || profile->is_lock_audit || profile->notes ||
-           run->options->output || !run->options->format->write_text;
+           arrlen(destinations) > 1 || destinations->path || !destinations->format->write_text;
 }
 
 int command_trace(const struct options *options, struct error *error)
@@ -117,7 +119,7 @@ int command_trace(const struct options *options, struct error *error)
         return EXIT_FAILURE;
     observer.events = run.delivery.events;
     run.shows_status =
-        isatty(STDERR_FILENO) && !(options->events && isatty(fileno(run.delivery.output.file)));
+        isatty(STDERR_FILENO) && !(options->events && delivery_has_terminal(&run.delivery));
     run.profile = profile_create();
     session = session_create(&options->trace, &observer);
     traced = session_run(session, run.profile, error);

@@ -21,6 +21,8 @@ void bad_usage(const char *format, ...)
 
 static void check_list(struct options *options)
 {
+    if (arrlen(options->destinations) > 1 || !format_is_plain(options->destinations->format))
+        bad_usage("list writes to one place, as text or json");
     if (options->trace.pid && options->list_pattern)
         bad_usage("list takes -p PID or a file, not both");
     if (options->trace.pid)
@@ -98,42 +100,65 @@ static void check_report(const struct options *options)
         bad_usage("--events replays the whole of one capture, so it takes no -f, -D or -N");
 }
 
-static void settle_format(struct options *options)
+/* With several destinations, --format is for those whose names do not say. */
+static const struct format *format_for(const struct options *options, const char *path)
 {
-    const char *extension = options->output ? strrchr(text_base_name(options->output), '.') : NULL;
+    const char *extension = path ? strrchr(text_base_name(path), '.') : NULL;
+    const struct format *implied = path ? format_of_file(path) : NULL;
 
-    if (options->format)
-        return;
-    options->format = extension ? format_of_file(options->output) : NULL;
-    if (!options->format && extension && text_in_list(extension + 1, "svg png pdf csv gz xml"))
+    if (options->named_format && (!implied || arrlen(options->destinations) == 1))
+        return options->named_format;
+    if (!implied && extension && text_in_list(extension + 1, "svg png pdf csv gz xml"))
         bad_usage("fnbpf does not write %s files; give --format with %s", extension,
                   format_names());
-    options->format = options->format ?: formats;
+    return implied ?: formats;
+}
+
+static void check_destination(const struct options *options, const struct destination *destination)
+{
+    const struct format *format = destination->format;
+
+    for (const struct destination *other = options->destinations; other < destination; other++) {
+        if (!strcmp(other->path ?: "-", destination->path ?: "-"))
+            bad_usage("-o %s is given twice", other->path ?: "-");
+    }
+    if (format->write_folder && !destination->path)
+        bad_usage("%s is a folder of files; name it with -o", format->name);
+    if (format->is_binary && !destination->path && isatty(STDOUT_FILENO))
+        bad_usage("%s is not for a terminal; give -o FILE, or send it down a pipe", format->name);
+    if (options->diff && !format_is_plain(format))
+        bad_usage("--diff is written as text or json, not as %s", format->name);
+    if (options->interval_ns &&
+        (!destination->path || format->write_folder || format->open_timeline))
+        bad_usage("--interval rewrites a file that holds a summary, such as -o fnbpf.prom");
 }
 
 static void check_output(const struct options *options)
 {
-    const struct format *format = options->format;
-    bool is_plain = format->write_text || wants_json(options);
+    const char *first = options->destinations->format->name;
+    bool takes_flat = false, takes_events = false;
 
-    if (format->write_folder && !options->output)
-        bad_usage("%s is a folder of files; name it with -o", format->name);
-    if (format->is_binary && !options->output && isatty(STDOUT_FILENO))
-        bad_usage("%s is not for a terminal; give -o FILE, or send it down a pipe", format->name);
-    if (options->events && !is_plain && !format->is_capture && !format->open_timeline)
-        bad_usage("%s has no room for events; leave out --events", format->name);
-    if ((options->flat || options->diff) && !is_plain)
-        bad_usage("--%s is written as text or json, not as %s", options->diff ? "diff" : "flat",
-                  format->name);
+    each (destination, options->destinations) {
+        const struct format *format = destination->format;
+
+        check_destination(options, destination);
+        takes_flat |= format_is_plain(format);
+        takes_events |= format_is_plain(format) || format->is_capture || format->open_timeline;
+    }
+    if (options->events && !takes_events)
+        bad_usage("%s has no room for events; leave out --events", first);
+    if (options->flat && !takes_flat)
+        bad_usage("--flat is written as text or json, not as %s", first);
     if (options->events && (options->flat || options->tui || options->interval_ns))
         bad_usage("--events takes the place of --flat, --tui and --interval");
-    if (options->interval_ns && (!options->output || format->write_folder || format->open_timeline))
-        bad_usage("--interval rewrites one file with a summary, such as -o fnbpf.prom");
 }
 
 void settle_options(struct options *options)
 {
-    settle_format(options);
+    if (!options->destinations)
+        arrput(options->destinations, (struct destination){0});
+    each (destination, options->destinations)
+        destination->format = format_for(options, destination->path);
     if (options->command == COMMAND_LIST)
         check_list(options);
     else if (options->command == COMMAND_REPORT)

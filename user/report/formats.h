@@ -29,3 +29,14 @@ const struct format *format_named(const char *name);
 const struct format *format_of_file(const char *path);
 /* "text, json or capture". The caller frees it. */
 char *format_names(void);
+
+static inline bool format_is_json(const struct format *format)
+{
+    return format->write == report_json;
+}
+
+/* Text and JSON, which also have forms for events, flat views and diffs. */
+static inline bool format_is_plain(const struct format *format)
+{
+    return format->write_text || format_is_json(format);
+}

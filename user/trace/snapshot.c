@@ -71,9 +71,11 @@ void snapshot_if_due(struct session *session)
 {
     struct snapshots *snapshots = &session->snapshots;
     u64 interval_ns = session->observer->snapshot_interval_ns, began = now_ns(), cost_ns;
-    double share = session->meter.crowded_cpus
-                       ? MIN(session->options->budget * SHARE_OF_BUDGET, SHARE_OF_TIME)
-                       : SHARE_OF_TIME;
+    double share =
+        session->meter.crowded_cpus
+            ? MIN((session->options->budget ?: session->options->burst_budget) * SHARE_OF_BUDGET,
+                  SHARE_OF_TIME)
+            : SHARE_OF_TIME;
 
     if (!session->observer->snapshot || session->should_stop ||
         began < (snapshots->next_at ?: session->started_at + interval_ns))
