@@ -77,5 +77,6 @@ void omit_all_but_the_tree(struct profile *profile)
     omit_footprints(profile);
     omit_read_details(profile);
     lock_profile_destroy(&profile->locks);
+    profile->locks = (struct lock_profile){0};
     profile->is_lock_audit = false;
 }

@@ -16,7 +16,7 @@ static char *without_parameters(const char *name)
         if (!nesting)
             return xstrndup(name, at - name);
     }
-    return xstrndup(name, strcspn(name, "."));
+    return strstr(name, "+0x") ? xstrdup(name) : xstrndup(name, strcspn(name, "."));
 }
 
 /* Also without its return type, template arguments, ABI tags and anonymous namespaces. */
