@@ -78,7 +78,7 @@ def test_a_filter_counts_what_the_narrower_trace_counts(shapes, tmp_path, option
 
 
 @pytest.mark.parametrize("options, source, arguments", [
-    ("-f direct -f tails -f recursion -f jumps_out", "shapes.c", []),
+    ("-f direct -f tails -f fibonacci -f jumps_out", "shapes.c", []),
     ("-f direct --footprint --threads", "shapes.c", []),
     ("-f handle", SHOP, [20]),
     ("-f handle --budget 0.1%", SHOP, [200]),
@@ -169,7 +169,10 @@ def test_an_interval_rewrites_a_whole_file_each_time(tmp_path, budget):
     assert json.loads(path.read_text())["roots"][0]["calls"] >= seen[0]
 
 
-def test_snapshots_do_not_change_the_final_report(shapes):
-    often = trace("-f recursion -f direct --interval 1ms", shapes)
-    assert paths(often) == paths(trace("-f recursion -f direct", shapes))
+def test_snapshots_do_not_change_the_final_report():
+    often = trace("-f handle --interval 1ms", compile_source(SHOP), 50)
+    counts = function_counts(often)
+    assert [counts[name] for name in ("handle", "lookup", "pay", "write_receipt")] == [200, 400, 200, 4]
+    assert often["locks"]["mutexes"][0]["acquired"] == 200
+    assert often["reads"]["count"] == sum(paths(often, "reads").values())
     assert often["complete"]

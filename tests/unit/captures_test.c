@@ -181,7 +181,7 @@ TEST(no_value_in_any_column_harms_a_report)
     static const char *const values[] = {
         "NULL",   "0", "1", "-1", "40", "4294967295", "1e300", "''", "char(27) || '[2J%s\"'",
         "x'ff00'"};
-    u64 seed = 2, accepted = 0, rounds = getenv("ROUNDS") ? atol(getenv("ROUNDS")) : 50;
+    u64 seed = 2, accepted = 0, rounds = atol(getenv("ROUNDS") ?: "50");
 
     for (u64 round = 0; round < rounds * COUNT_OF(kept); round++) {
         struct copy copy = copy_of(kept[round % COUNT_OF(kept)]);
@@ -195,7 +195,7 @@ TEST(no_value_in_any_column_harms_a_report)
         list_columns(&database, &tables, &columns);
         database_run(&database, "DROP TABLE checksums");
         assert_false(database.failed);
-        for (int change = 0; change < 3; change++) {
+        for (int change = 0; change < 3 && arrlen(columns); change++) {
             size_t column = next_random(&seed) % arrlenu(columns);
 
             database_run(&database, "UPDATE %s SET %s = %s WHERE id %% 2 <= %d", tables[column],

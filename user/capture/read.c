@@ -184,7 +184,7 @@ static bool set_field(struct reader *reader, const struct field *field, void *re
             field_set_bits(field, record, (u64)profile_string(reader->profile, cell->bytes));
         return cell->bytes;
     case FIELD_BYTES:
-        if (cell->size == field->size)
+        if (cell->bytes && cell->size == field->size)
             memcpy((char *)record + field->offset, cell->bytes, cell->size);
         return cell->size == field->size;
     case FIELD_REAL:

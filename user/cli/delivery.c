@@ -4,11 +4,7 @@
 #include "user/cli/commands.h"
 #include "user/cli/outlet.h"
 
-#include <sys/resource.h>
 #include <unistd.h>
-
-/* The kernel leaves room for a stack of 128 MiB, whatever the limit was at the start. */
-#define STACK_FOR_DEEP_TREES (96UL << 20)
 
 static void write_event(void *context, const struct trace_event *event)
 {
@@ -53,23 +49,10 @@ void delivery_begin_events(struct delivery *delivery)
         outlet_begin_events(outlet);
 }
 
-/* Reports recurse over the tree. This is done late so that a launched command does not inherit it.
- */
-static void make_room_for_deep_trees(void)
-{
-    struct rlimit stack;
-
-    if (getrlimit(RLIMIT_STACK, &stack) || stack.rlim_cur >= STACK_FOR_DEEP_TREES)
-        return;
-    stack.rlim_cur = MIN(stack.rlim_max, STACK_FOR_DEEP_TREES);
-    setrlimit(RLIMIT_STACK, &stack);
-}
-
 void delivery_write(struct delivery *delivery, const struct profile *profile)
 {
     bool has_only_events = true;
 
-    make_room_for_deep_trees();
     each (outlet, delivery->outlets) {
         outlet_write(outlet, profile);
         has_only_events &= outlet->lines != NULL;

@@ -147,7 +147,7 @@ static void parse_reads(struct options *options, const char *source)
                                         [WANT_EXACT_READS] = "exact"};
     size_t index = 0;
 
-    while (index < COUNT_OF(names) && strcasecmp(source, names[index]))
+    while (index < COUNT_OF(names) && strcasecmp(source, names[index]) != 0)
         index++;
     if (index == COUNT_OF(names))
         bad_usage("--reads takes auto, pmu, timer, exact or off, not '%s'", source);

@@ -7,16 +7,16 @@
 struct format {
     const char *name;
     const char *extensions; /* separated by spaces */
-    /* One of these four is set. */
+    /* One of these three is set, unless it is a capture. */
     void (*write_text)(FILE *out, const struct profile *profile, struct text_layout layout);
     void (*write)(FILE *out, const struct profile *profile);
     bool (*write_folder)(const char *path, const struct profile *profile, struct error *error);
-    bool is_capture;
 
     /* Of a format that shows events where there are any. The profile is NULL after a failure. */
     struct event_sink (*open_timeline)(FILE *out);
     void (*close_timeline)(struct event_sink sink, const struct profile *profile);
-    bool is_binary;
+
+    bool is_capture, is_binary;
     bool is_collected; /* by another user's program, which may come at any moment */
 };
 
