@@ -91,8 +91,9 @@ static void check_report(const struct options *options)
         bad_usage("--%s goes with a trace; a capture has what it has", options->trace_option);
     if (options->diff && arrlen(options->captures) != 2)
         bad_usage("--diff compares two captures: the one before, then the one after");
-    if (options->diff && (options->events || options->tui || options->check))
-        bad_usage("--diff does not go with --events, --tui or --check");
+    if (options->diff &&
+        (options->events || options->tui || options->check || options->layout.cycles))
+        bad_usage("--diff does not go with --events, --tui, --check or --cycles");
     if (trace->by_thread && arrlen(options->captures) > 1)
         bad_usage("--threads takes one capture");
     if (options->events && (arrlen(options->captures) > 1 || trace->roots || trace->leaves ||

@@ -116,15 +116,24 @@ static void collect_notes(struct session *session)
         profile->complete &= !(*node)->estimated;
 }
 
+void collect_so_far(struct session *session)
+{
+    if (!session->audit)
+        collect_tree(session);
+    collect_locks(session, session->profile);
+    collect_probe_statistics(session);
+    collect_notes(session);
+    profile_finish(session->profile);
+}
+
 void collect_profile(struct session *session)
 {
     if (!session->audit)
         collect_tree(session);
     collect_locks(session, session->profile);
-    if (!session->snapshots.is_taking)
-        collect_accesses(session);
+    collect_accesses(session);
     collect_probe_statistics(session);
-    if (getenv("FNBPF_DEBUG") && !session->snapshots.is_taking)
+    if (getenv("FNBPF_DEBUG"))
         print_hot_sites(session);
     collect_notes(session);
     profile_finish(session->profile);

@@ -32,7 +32,7 @@ static void collect_with_estimates_up_to_now(struct session *session)
         if (!session->kernel.settings->roots_are_steady)
             estimate_roots(session);
     }
-    collect_profile(session);
+    collect_so_far(session);
     session->unprobed_jumps = unprobed_jumps;
     governing->sampled_cpu_ns = before.sampled_cpu_ns;
     governing->counted_cpu_ns = before.counted_cpu_ns;
