@@ -8,6 +8,17 @@
 /* Recursion is folded, so no real tree comes near these. Reports recurse over the tree. */
 #define DEEPEST_TREE 20000
 #define HIGHEST_CONTEXT (1 << 24)
+#define LONGEST_NS (1UL << 62)
+
+static bool times_fit(struct call_node *const *nodes, u64 room_ns)
+{
+    each (node, nodes) {
+        if ((*node)->self_ns > (*node)->total_ns || (*node)->total_ns > room_ns)
+            return false;
+        room_ns -= (*node)->total_ns;
+    }
+    return true;
+}
 
 static const char *tree_flaw(const struct profile *profile)
 {
@@ -19,13 +30,15 @@ static const char *tree_flaw(const struct profile *profile)
         depths[node->id] = node->parent ? depths[node->parent->id] + 1 : 0;
         if (depths[node->id] > DEEPEST_TREE)
             return "its tree is over 20,000 calls deep";
+        if (!times_fit(node->children, node->total_ns - node->self_ns))
+            return "a context's time is less than that of its parts";
         each (bucket, node->latencies) {
             if (bucket->index > histogram_bucket(UNBOUNDED) ||
                 (bucket != node->latencies && bucket->index < bucket[-1].index))
                 return "a histogram is not valid";
         }
     }
-    return NULL;
+    return times_fit(profile->roots, LONGEST_NS) ? NULL : "a root's time is not valid";
 }
 
 static bool cells_fit(const struct touched_offsets *touched)
