@@ -11,7 +11,7 @@ HOST_FLAGS := -std=gnu11 -fno-strict-aliasing -D_GNU_SOURCE -DHAVE_DECL_BASENAME
 BPF_FLAGS := -O2 -g -target bpf -mcpu=v3 -D__TARGET_ARCH_x86 -I. \
 	-idirafter /usr/include/x86_64-linux-gnu $(WARNINGS) -Wno-unused-parameter
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
-LDLIBS := -lbpf -ldw -lelf -lZydis -ljansson -liberty -lz -lm -pthread
+LDLIBS := -lbpf -ldw -lelf -lZydis -ljansson -liberty -lsqlite3 -lz -lm -pthread
 
 SOURCES := $(wildcard user/*/*.c)
 OBJECTS := $(SOURCES:%.c=build/%.o)
@@ -66,6 +66,9 @@ $(UNIT_TESTS): %: %.o $(PURE_SOURCES:%.c=build/sanitized/%.o)
 
 build/sanitized/tests/unit/exports_test: $(patsubst %.c,build/sanitized/%.o, \
 	$(wildcard user/report/*.c) user/target/folder.c user/target/invoker.c)
+
+build/sanitized/tests/unit/captures_test: $(patsubst %.c,build/sanitized/%.o, \
+	$(wildcard user/capture/*.c user/report/*.c) user/target/folder.c user/target/invoker.c)
 
 test-programs: all $(UNIT_TESTS) build/fuzz
 

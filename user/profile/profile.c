@@ -176,7 +176,6 @@ void profile_finish(struct profile *profile)
             node->preempted_ns += (*child)->preempted_ns;
             node->sampling_error_ns = hypot(node->sampling_error_ns, (*child)->sampling_error_ns);
         }
-        arrsort(node->children, compare_nodes);
     }
     each (root, profile->roots)
         (*root)->latency_error_ns =
@@ -184,6 +183,13 @@ void profile_finish(struct profile *profile)
     /* Samples only share out a root's time; they do not change it. */
     each (node, profile->nodes)
         (*node)->total_error_ns += (*node)->parent ? llround((*node)->sampling_error_ns) : 0;
+    profile_sort(profile);
+}
+
+void profile_sort(struct profile *profile)
+{
+    each (node, profile->nodes)
+        arrsort((*node)->children, compare_nodes);
     arrsort(profile->roots, compare_nodes);
     arrsort(profile->objects, compare_objects);
     each (object, profile->objects)

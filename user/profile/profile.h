@@ -203,6 +203,7 @@ void profile_note(struct profile *profile, const char *note);
 struct call_node *profile_add_node(struct profile *profile, struct call_node *parent);
 /* Adds up the totals and sorts everything. */
 void profile_finish(struct profile *profile);
+void profile_sort(struct profile *profile);
 
 void access_counts_add(struct access_counts *sum, const struct access_counts *counts);
 /* Reads whose cache level is known. */

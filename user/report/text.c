@@ -38,7 +38,7 @@ static void print_root(FILE *out, const struct profile *profile, const struct ca
                 latency(root->max_ns, error_ns, marks).text,
                 root->estimated ? " (of the calls seen)" : "");
     else if (root->calls)
-        fputs("No call was seen to end.", out);
+        fputs("No call was timed to its end.", out);
     if (total > 0)
         fprintf(out, "      running %s  blocked %s  preempted %s",
                 text_percent(total - (double)(root->blocked_ns + root->preempted_ns), total).text,
@@ -66,10 +66,8 @@ static const struct call_node *worth_a_look(const struct profile *profile)
     return root && root->calls ? root : NULL;
 }
 
-static void print_footer(FILE *out, const struct profile *profile, const struct text_marks *marks)
+void print_notes_and_marks(FILE *out, const struct profile *profile, const struct text_marks *marks)
 {
-    const struct call_node *next = worth_a_look(profile);
-
     each (note, profile->notes)
         fprintf(out, "Note: %s.\n", *note);
     if (marks->estimated_count)
@@ -90,6 +88,13 @@ static void print_footer(FILE *out, const struct profile *profile, const struct 
               out);
     if (marks->hidden_rows)
         fputs("… more rows: --all shows them.\n", out);
+}
+
+static void print_footer(FILE *out, const struct profile *profile, const struct text_marks *marks)
+{
+    const struct call_node *next = worth_a_look(profile);
+
+    print_notes_and_marks(out, profile, marks);
     if (next) {
         AUTO_FREE char *function = text_shell_word(next->function);
 

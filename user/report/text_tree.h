@@ -22,3 +22,5 @@ bool begin_list_row(FILE *out, const char *heading, ptrdiff_t index, ptrdiff_t c
                     struct text_layout layout, struct text_marks *marks);
 void print_tree(FILE *out, const struct profile *profile, const struct call_node *root,
                 struct text_layout layout, struct text_marks *marks);
+void print_notes_and_marks(FILE *out, const struct profile *profile,
+                           const struct text_marks *marks);
