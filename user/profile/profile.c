@@ -41,6 +41,7 @@ void profile_destroy(struct profile *profile)
     arrfree(profile->instructions);
     arrfree(profile->processes);
     lock_profile_destroy(&profile->locks);
+    root_calls_destroy(&profile->root_calls);
     shfree(profile->strings);
     free(profile);
 }
@@ -200,6 +201,7 @@ void profile_sort(struct profile *profile)
     arrsort(profile->lines, compare_lines);
     arrsort(profile->unknown_accesses, compare_unknown_accesses);
     lock_profile_sort(&profile->locks);
+    root_calls_sort(&profile->root_calls);
 }
 
 void access_counts_add(struct access_counts *sum, const struct access_counts *counts)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "user/profile/locks.h"
+#include "user/profile/root_calls.h"
 
 #include <stddef.h>
 
@@ -46,7 +47,9 @@ struct latency_bucket {
 struct call_node {
     u32 id; /* its index in the profile's nodes */
     const char *function, *module, *site;
-    u64 offset; /* the function's address in its module's file */
+    const char *inlined; /* "inner < outer f.c:7" if the site is in inlined code; else NULL */
+    u64 offset;          /* the function's address in its module's file */
+    u32 pid, tid;        /* of a root, if the report is split by thread; else 0 */
     struct call_node *parent;
     struct call_node **children; /* vector, longest first */
     u64 calls, unwound;
@@ -164,6 +167,7 @@ struct profile {
     bool launched;
     u32 pid;
     u64 duration_ns;
+    u64 cycles_per_second; /* of the time-stamp counter; 0 if not known */
     bool complete;
     u64 lost_events;
     double budget, overhead; /* 0: no budget */
@@ -185,6 +189,7 @@ struct profile {
     struct process_name *processes;
 
     struct lock_profile locks;
+    struct root_calls root_calls;
 
     struct call_node **nodes; /* all of them, parents before children */
     struct {
