@@ -7,6 +7,7 @@
 #include "user/analysis/footprints.h"
 #include "user/base/memory.h"
 #include "user/trace/code_counts.h"
+#include "user/trace/kept_reads.h"
 
 struct thread {
     u64 key; /* its process's index and its tid */
@@ -29,6 +30,7 @@ struct part_key {
 struct accesses {
     struct places places;
     struct code_counts code;
+    struct kept_reads kept;
     struct thread *threads, *last_thread;
     struct tally *tallies;
     struct footprint_part *parts;
@@ -192,6 +194,8 @@ const char *count_access(struct session *session, const struct accessor *accesso
         count_piece(all, accessor, access, place, whole, part);
     else
         object = count_slowly(session, accessor, access, part);
+    if (!access->is_write && is_turn_to_keep(&all->kept))
+        keep_read(&all->kept, (struct kept_read){accessor->time_ns, access->address, object});
     return object->data.name || !session->observer->events.write ? object->data.name
                                                                  : object_name(session, object);
 }
@@ -258,6 +262,7 @@ void collect_accesses(struct session *session)
     session->profile->footprints_are_by_thread = session->options->by_thread;
     footprints_sum(session->profile, all->parts);
     objects_collect(session, &all->places.objects);
+    kept_reads_collect(session, &all->kept);
     code_counts_collect(session, &all->code);
 }
 
@@ -272,6 +277,7 @@ static void forget_data(struct accesses *all)
     arrfree(all->parts);
     hmfree(all->part_index);
     hmfree(all->code.unknown);
+    kept_reads_clear(&all->kept);
     places_destroy(&all->places);
 }
 
