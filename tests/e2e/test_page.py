@@ -113,7 +113,7 @@ def test_estimates_and_findings_are_marked(page, made_up):
     assert figures["guessed"][:3] == ["~123,000", "~25.0 ms", "~20.0 ms"]
     assert figures["sampled"][0] == "?"
     assert figures[MARKUP][:3] == ["1", "40.0 ms", "30.0 ms"]
-    assert page.texts(".finding.serious strong") == ["Lock order inversion"]
+    assert page.texts(".finding.serious strong") == ["Lock order inversion, which can deadlock"]
     assert (len(page.texts("#lock-graph path")), len(page.texts("#lock-graph .inverted"))) == (3, 2)
 
 

@@ -2,9 +2,10 @@
 
 #include "user/base/containers.h"
 #include "user/base/memory.h"
-#include "user/report/text_tree.h"
+#include "user/report/text_locks.h"
 
 #define MAX_LISTED 200
+#define MAX_FINDINGS 20
 #define MAX_USERS 5
 
 /* {"count": how many there are, "shown": the first few}. `description` may use `item`. */
@@ -30,13 +31,15 @@ static json_t *describe_stack(const struct profile *profile, u32 index)
 
 static json_t *name_of(const struct profile *profile, const struct lock *lock)
 {
-    AUTO_FREE char *address = lock ? xasprintf("0x%lx", lock->address) : NULL;
+    AUTO_FREE char *name = NULL;
+    size_t size;
+    FILE *out = lock ? open_memstream(&name, &size) : NULL;
 
-    if (!lock)
+    if (!out)
         return json_null();
-    return lock->pid && lock->pid != profile->pid
-               ? json_sprintf("%s in %u", lock->name ?: address, lock->pid)
-               : json_string(lock->name ?: address);
+    print_lock_name(out, profile, lock);
+    fclose(out);
+    return json_string(name);
 }
 
 static json_t *describe_users(const struct profile *profile, const struct lock_user *users)
@@ -48,12 +51,12 @@ static json_t *describe_users(const struct profile *profile, const struct lock_u
 
 static json_t *describe_lock(const struct profile *profile, const struct lock *lock)
 {
-    return json_pack("{so ss sI sb sI sI sI sI sI sI so so}", "name", name_of(profile, lock),
-                     "kind", lock_kind_name(lock->kind), "members", lock->members, "estimated",
-                     lock->estimated, "acquired", lock->acquired, "contended", lock->contended,
-                     "wait", lock->wait.total_ns, "longestWait", lock->wait.max_ns, "hold",
-                     lock->hold.total_ns, "holdError", lock->released * profile->probes.hit_ns / 4,
-                     "waiters", describe_users(profile, lock->waiters), "holders",
+    return json_pack("{so ss sb sI sI sI sI sI sI so so}", "name", name_of(profile, lock), "kind",
+                     lock_kind_name(lock->kind), "estimated", lock->estimated, "acquired",
+                     lock->acquired, "contended", lock->contended, "wait", lock->wait.total_ns,
+                     "longestWait", lock->wait.max_ns, "hold", lock->hold.total_ns, "holdError",
+                     lock->released * profile->probes.hit_ns / 4, "waiters",
+                     describe_users(profile, lock->waiters), "holders",
                      describe_users(profile, lock->holders));
 }
 
@@ -67,7 +70,8 @@ static json_t *describe_step(const struct profile *profile, const struct finding
 
 static json_t *describe_finding(const struct profile *profile, const struct finding *finding)
 {
-    return json_pack("{ss sb sI sI ss? so}", "kind", finding_kind_name(finding->kind), "isSerious",
+    return json_pack("{ss ss sb sI sI ss? so}", "title", finding_title(finding->kind), "kind",
+                     finding_kind_name(finding->kind), "isSerious",
                      finding->kind < FINDING_POSSIBLE_INVERSION, "count", finding->count, "time",
                      finding->ns, "doubt", finding->doubt, "steps",
                      LIST(step, finding->steps, MAX_LISTED, describe_step(profile, step)));
@@ -92,12 +96,12 @@ json_t *describe_locks_for_page(const struct profile *profile)
 {
     const struct lock_profile *locks = &profile->locks;
 
-    return json_pack("{so so so so}", "locks",
-                     LIST(lock, locks->locks, MAX_LISTED, describe_lock(profile, *lock)), "groups",
-                     LIST(group, locks->groups, MAX_LISTED, describe_lock(profile, *group)),
-                     "findings",
-                     LIST(finding, locks->findings, MAX_LISTED, describe_finding(profile, finding)),
-                     "order", describe_order(profile));
+    return json_pack(
+        "{so so so so}", "locks",
+        LIST(lock, locks->locks, MAX_LISTED, describe_lock(profile, *lock)), "groups",
+        LIST(group, locks->groups, MAX_LISTED, describe_lock(profile, *group)), "findings",
+        LIST(finding, locks->findings, MAX_FINDINGS, describe_finding(profile, finding)), "order",
+        describe_order(profile));
 }
 
 static json_t *describe_slow_node(const struct slow_node *node)

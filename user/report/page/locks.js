@@ -1,16 +1,7 @@
 // What is wrong with the locks, who waits for them, and the order in which they are taken.
 
-// A title, and what a thread does to the lock in question.
-const FINDINGS = {
-    deadlock: ["Deadlock", "waits for"],
-    inversion: ["Lock order inversion", "takes"],
-    foreign_unlock: ["Unlocked by a thread that did not hold it", "unlocks"],
-    destroyed_held: ["Destroyed while held", "destroys"],
-    exited_holding: ["A thread exited holding a lock", "leaves"],
-    possible_inversion: ["Possible lock order inversion", "takes"],
-    owner_died: ["The owner of a robust mutex died", "takes"],
-    blocked_holding: ["Blocked while holding a lock", "waits for"],
-};
+// What a thread does to the lock that a finding is about, if it does not take it.
+const VERBS = {deadlock: "waits for", foreign_unlock: "unlocks", destroyed_held: "destroys"};
 const MOST_GRAPH_LOCKS = 24;
 const LONGEST_GRAPH_NAME = 28;
 
@@ -20,17 +11,17 @@ function stackList(stack) {
 }
 
 function findingBox(finding) {
-    const [title, verb] = FINDINGS[finding.kind];
+    const verb = VERBS[finding.kind] || "then takes";
     const facts = [finding.count > 1 && `${count(finding.count)} times`, finding.time && duration(finding.time),
                    finding.doubt];
     const deed = (step, what, lock, stack) => [
-        lock && element("p", {}, `${step.tid ? `Thread ${step.tid}` : "A thread"} ${what} `, code(lock)),
+        lock ? element("p", {}, `Thread ${step.tid} ${what} `, code(lock)) : stack.length && quiet("It got to"),
         stackList(stack),
     ];
 
     return element(
         "div", {class: finding.isSerious ? "finding serious" : "finding"},
-        element("strong", {}, title), quiet(` ${facts.filter(Boolean).join(", ")}`),
+        element("strong", {}, finding.title), quiet(` ${facts.filter(Boolean).join(", ")}`),
         listed(finding.steps, step => element("div", {}, deed(step, "holds", step.held, step.heldStack),
                                               deed(step, verb, step.subject, step.stack))));
 }
@@ -47,7 +38,7 @@ function lockRow(lock) {
     return opening(
         [estimate(lock.acquired, lock.estimated), estimate(lock.contended, lock.estimated), time(lock.wait, 0),
          time(lock.longestWait, 0), time(lock.hold, lock.holdError),
-         [code(lock.name), quiet(` ${lock.kind}${lock.members ? `, ${count(lock.members)} together` : ""}`)]],
+         [code(lock.name), quiet(` ${lock.kind}`)]],
         () => [users("Who waited", lock.waiters), users("Who held it meanwhile", lock.holders),
                !lock.waiters.count && !lock.holders.count && quiet("No stack was recorded.")]);
 }
