@@ -1,6 +1,8 @@
 // Figures as the text report writes them, and elements whose strings are only ever text.
 "use strict";
 
+const BRIEF_LIST = 8;
+
 function count(number) {
     return Math.round(number).toLocaleString("en-US");
 }
@@ -85,6 +87,19 @@ function listed(list, build) {
     const missing = list.count - list.shown.length;
 
     return [...list.shown.map(build), missing > 0 && element("p", {class: "quiet"}, `… ${count(missing)} more`)];
+}
+
+// The same, with all but the first few behind a button.
+function listedBriefly(list, build) {
+    const rows = listed(list, build);
+
+    if (list.count <= BRIEF_LIST + 1)
+        return rows;
+    const rest = rows.splice(BRIEF_LIST).filter(Boolean);
+    const button = element("button", {type: "button", class: "more"}, `More of the ${count(list.count)}`);
+
+    button.addEventListener("click", () => button.replaceWith(...rest));
+    return [...rows, button];
 }
 
 function themeValue(name) {

@@ -95,7 +95,7 @@ class Contexts {
             context.totalReads && `${percent(context.totalReads, this.top.totalReads)} of reads`,
             context.unwound && `${count(context.unwound)} unwound`,
             context.module && `in ${context.module}`,
-            context.site && `called at ${context.site}`,
+            context.site && `${context.depth ? "called at" : "at"} ${context.site}`,
             context.inlined,
         ];
 

@@ -117,13 +117,18 @@ class Flame {
     }
 
     draw() {
-        this.frames = this.layOut(this.canvas.clientWidth);
+        const fullWidth = this.canvas.clientWidth;
+
+        this.frames = this.layOut(fullWidth);
         // It never shrinks, so that what is below stays put while zooming.
         this.levels = Math.max(this.levels || 0, this.frames[this.frames.length - 1].level + 1);
         const pen = blankCanvas(this.canvas, this.levels * FRAME_HEIGHT);
         const [ink, match, lightness] = ["ink", "match", "frame-lightness"].map(themeValue);
         const isSearching = byId("search").value !== "";
 
+        // The new height may have brought a scroll bar.
+        if (this.canvas.clientWidth !== fullWidth)
+            this.frames = this.layOut(this.canvas.clientWidth);
         pen.font = `12px ${themeValue("code")}`;
         pen.textBaseline = "middle";
         pen.strokeStyle = ink;

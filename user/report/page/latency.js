@@ -57,9 +57,9 @@ function drawLatency(root, isEstimated) {
             shape("text", {x: xOf(ns), y: height - 3, "text-anchor": "middle"}, duration(ns).replace(/\.0+ /, " ")),
         ]),
         counts.map(bar),
-        ...[["p50", "end"], ["p99", "start"]].map(([name, anchor]) => [
+        ...[["p50", -13], ["p99", 13]].map(([name, dx]) => [
             shape("line", {class: "marker", x1: xOf(root[name]), x2: xOf(root[name]), y1: top - 3, y2: floor}),
-            shape("text", {class: "marker", x: xOf(root[name]), y: top - 5, "text-anchor": anchor}, name),
+            shape("text", {class: "marker", x: xOf(root[name]), y: top - 5, dx, "text-anchor": "middle"}, name),
         ]),
     ]);
     byId("latency-caption").textContent =

@@ -46,7 +46,7 @@ function lockRow(lock) {
 function lockTable(list, heading) {
     const headings = ["taken", "waits", "waited", "longest wait", "held", heading];
 
-    return list.count && [cells("div", "quiet", headings), ...listed(list, lockRow)];
+    return list.count && [cells("div", "quiet", headings), ...listedBriefly(list, lockRow)];
 }
 
 // It bends to one side, so that the two directions of a pair stay apart.
@@ -99,12 +99,12 @@ function orderRow(edge) {
 function showLocks({locks, groups, findings, order}, isAudit) {
     byId("locks").hidden = !isAudit && !locks.count && !findings.count;
     filled(byId("locks"), {}, [
-        listed(findings, findingBox),
+        listedBriefly(findings, findingBox),
         lockTable(groups, "group"),
         lockTable(locks, "lock") || quiet("No lock was seen."),
         order.count && [
             element("h3", {}, "Order ", quiet("An arrow leads from a lock that was held to one taken meanwhile.")),
-            ...lockGraph(order.shown), ...listed(order, orderRow),
+            ...lockGraph(order.shown), ...listedBriefly(order, orderRow),
         ],
     ]);
 }

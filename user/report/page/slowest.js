@@ -35,6 +35,6 @@ function showSlowest(calls) {
     byId("slowest").hidden = !calls.count;
     filled(byId("slowest"), {}, [
         cells("div", "quiet", ["duration", "× median", "blocked", "preempted", "where it differs most"]),
-        listed(calls, slowRow),
+        listedBriefly(calls, slowRow),
     ]);
 }

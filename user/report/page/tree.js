@@ -141,7 +141,7 @@ class Tree {
         if (context.children.length)
             row.setAttribute("aria-expanded", context.isOpen);
         row.children[1].className = "share";
-        row.children[1].style.backgroundSize = `${88 * context.total / this.contexts.top.total}% 2px`;
+        row.children[1].style.backgroundSize = `${100 * context.total / this.contexts.top.total}% 18px`;
         fold.style.marginLeft = `${Math.max(context.depth - hiddenDepth, 0) * INDENT}px`;
         row.addEventListener("click", event => event.target === fold || event.detail === 2
             ? this.toggle(context) : this.contexts.select(context));
