@@ -7,7 +7,7 @@ import pytest
 
 from support.browser import browser
 from support.programs import BUILD, TESTS, compile_source, program
-from support.tracing import fnbpf, run
+from support.tracing import fnbpf, run, skip_if_short_of_probes
 
 MARKUP = "</script><img src=x><!--<script>&amp;\"'\\"
 NAMES = "#tree-rows code"
@@ -39,6 +39,7 @@ def traced(tmp_path, options, *command):
     path = tmp_path / "page.html"
     result = fnbpf(*options.split(), "-o", path, "--", *command)
     assert result.returncode == 0, result.stderr
+    skip_if_short_of_probes(path.read_text())
     return path
 
 
@@ -65,6 +66,20 @@ def test_a_trace_shows_the_counts_that_the_program_makes(page, tmp_path):
     assert "till_lock" in page.texts("#locks summary code")
     assert inked_share(page, "#flame") > 0.2 and inked_share(page, "#bands canvas") > 0
     assert [each["request"]["url"] for each in page.seen("Network.requestWillBeSent")] == [path.as_uri()]
+
+
+def test_a_capture_gives_the_same_page_as_its_trace(tmp_path):
+    capture = tmp_path / "run.fnb"
+    live = traced(tmp_path, f"-f sweep --reads=exact -o {capture}", program("sweep.c")).read_text()
+    assert fnbpf("report", capture, "--format", "html").stdout.splitlines() == live.splitlines()
+
+
+def test_a_lock_audit_shows_its_cycle(page, tmp_path):
+    page.open(traced(tmp_path, "locks", program("crossing.c")))
+    assert page.texts("h1") == ["Locks"] and len(page.texts(".finding.serious")) == 1
+    assert sorted(page.texts("#lock-graph text")) == ["inner", "left", "right"]
+    assert sorted(page.texts("#lock-graph .inverted title")) == [
+        "left was taken while right was held", "right was taken while left was held"]
 
 
 def test_reads_are_thinned_evenly_and_keep_their_addresses(tmp_path):

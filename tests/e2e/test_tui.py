@@ -111,7 +111,7 @@ def test_the_terminal_is_restored(terminal, ending, status):
 def test_a_live_tree_keeps_its_folds_and_ends_with_the_report(terminal, shop, ending):
     before = terminal.modes()
     with started(shop, 10 ** 9) as target:
-        terminal.start(FNBPF, "--tui", "-f", "handle", "-p", target.pid)
+        terminal.start(FNBPF, "--tui", "--budget=off", "-f", "handle", "-p", target.pid)
         terminal.wait_for("live", "pthread_mutex_lock")
         terminal.keys("/", "pay", "Enter", "Enter")
         calls = calls_of("handle", terminal.wait_for("▸ pay", without="pthread_mutex_lock"))
@@ -135,6 +135,23 @@ def test_a_launched_command_neither_takes_keys_nor_writes_over_the_view(terminal
     terminal.wait_for("late3", "status=7")
     everything = terminal.tmux("capture-pane", "-p", "-S", "-")
     assert everything.index("early2") < everything.index("Next: fnbpf") < everything.index("late3")
+
+
+def test_a_capture_can_be_browsed(terminal, shop, tmp_path):
+    assert fnbpf("-f", "handle", "-o", tmp_path / "run.fnb", "--", shop, 50).returncode == 0
+    terminal.start(FNBPF, "report", tmp_path / "run.fnb", "--tui")
+    screen = terminal.wait_for("q quit")
+    assert (calls_of("pay", screen), calls_of("write_receipt", screen)) == (200, 4)
+    terminal.keys("q")
+    terminal.wait_for("status=0", without="write_receipt")
+
+
+def test_a_live_lock_audit_shows_its_locks(terminal, shop):
+    with started(shop, 10 ** 9) as target:
+        terminal.start(FNBPF, "locks", "--tui", "-p", target.pid)
+        terminal.wait_for("● live", "till_lock")
+        terminal.keys("q")
+        terminal.wait_for("till_lock", "status=0")
 
 
 def test_an_error_at_the_start_is_shown(terminal, shop):

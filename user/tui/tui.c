@@ -132,7 +132,12 @@ bool tui_show(struct tui *tui, const struct profile *profile)
     offer(tui, profile);
     if (!tui->has_thread)
         start_thread(tui, show_live);
-    return tui->has_thread && !tui->is_closed;
+    return tui->has_thread && !tui_has_quit(tui);
+}
+
+bool tui_has_quit(const struct tui *tui)
+{
+    return tui->is_closed;
 }
 
 void tui_end(struct tui *tui)
