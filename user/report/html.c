@@ -48,13 +48,16 @@ static void write_value(struct page *page, const char *prefix, json_t *value)
 
 static u64 string_index(struct page *page, const char *text)
 {
-    text = text ?: "";
-    if (hmgeti(page->strings, text) < 0)
-        hmputs(page->strings, (typeof(*page->strings)){.key = text});
-    return hmgeti(page->strings, text);
+    const char *key = text ?: "";
+    ptrdiff_t index = hmgeti(page->strings, key);
+
+    if (index >= 0)
+        return index;
+    hmputs(page->strings, (typeof(*page->strings)){.key = key});
+    return hmlen(page->strings) - 1;
 }
 
-/* As an array of arrays. It takes most of the time, which fprintf would triple. */
+/* One element of an array of arrays. There may be millions, so it does without fprintf. */
 static void write_row(struct page *page, bool is_first, const u64 *numbers, size_t count)
 {
     fputs(is_first ? "\n[" : ",\n[", page->out);

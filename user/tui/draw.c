@@ -202,6 +202,7 @@ static void draw_status(const struct view *view)
     put(&pen, view->is_live ? " ● live " : "", A_NORMAL);
     if (view->page == PAGE_TREE) {
         put(&pen, place, A_NORMAL);
+        put(&pen, tree->scene->has_notes ? " see the notes (r) " : "", A_UNDERLINE);
         put(&pen, view->is_typing || *tree->search ? search : "", A_NORMAL);
     }
     put(&pen,

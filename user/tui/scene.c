@@ -70,6 +70,7 @@ struct scene *scene_create(const struct profile *profile, struct text_layout lay
         scene->items[TOP].total_ns += node->self_ns;
     }
     scene->reads = profile->accesses.reads;
+    scene->has_notes = profile->notes;
     scene->report = report_lines(profile, layout);
     return scene;
 }

@@ -20,6 +20,7 @@ struct item {
 struct scene {
     struct item *items; /* vector, parents before children */
     u64 reads;
+    bool has_notes;
     char **report; /* vector of the lines of the text report */
 };
 

@@ -1,7 +1,7 @@
 // A root's calls by duration, on a logarithmic axis.
 
 const HISTOGRAM = {height: 170, top: 16, bottom: 20, left: 48, right: 22};
-const MOST_BINS = 64;
+const BINS = 48;
 
 // Where the error is larger than the figure, only an upper bound is worth showing.
 function latency(ns, root) {
@@ -12,8 +12,8 @@ function latency(ns, root) {
 function binned(latencies) {
     const power = ([ns]) => Math.log10(Math.max(ns, 1));
     const least = power(latencies[0]), most = power(latencies[latencies.length - 1]);
-    const span = Math.max(most - least, 1) * 1.1, step = span / MOST_BINS;
-    const start = (least + most - span) / 2, counts = new Array(MOST_BINS).fill(0);
+    const span = Math.max(most - least, 1.5) * 1.1, step = span / BINS;
+    const start = (least + most - span) / 2, counts = new Array(BINS).fill(0);
 
     for (const bucket of latencies)
         counts[Math.floor((power(bucket) - start) / step)] += bucket[1];
@@ -29,10 +29,8 @@ function roundDurations(start, span) {
 }
 
 function drawLatency(root, isEstimated) {
-    byId("latency").hidden = !root || !root.latencies.length;
-    if (byId("latency").hidden)
-        return;
-    const svg = byId("histogram"), {height, top, bottom, left, right} = HISTOGRAM;
+    const svg = byId("histogram"), {top, bottom, left, right} = HISTOGRAM;
+    const height = Math.max(HISTOGRAM.height, byId("bands").clientHeight);
     const {start, span, step, counts} = binned(root.latencies);
     const width = svg.clientWidth - left - right, floor = height - bottom, tallest = Math.max(...counts);
     const xOf = ns => left + Math.max((Math.log10(Math.max(ns, 1)) - start) / span, 0) * width;
@@ -42,7 +40,7 @@ function drawLatency(root, isEstimated) {
         const [from, to] = [bin, bin + 1].map(edge => duration(10 ** (start + edge * step)));
 
         return calls > 0 && shape(
-            "rect", {x: left + bin * width / MOST_BINS, y: floor - tall, width: width / MOST_BINS * 0.85, height: tall},
+            "rect", {x: left + bin * width / BINS, y: floor - tall, width: width / BINS * 0.85, height: tall},
             shape("title", {}, `${from} to ${to}: ${estimate(calls, isEstimated)}`));
     };
 
@@ -63,5 +61,6 @@ function drawLatency(root, isEstimated) {
         ]),
     ]);
     byId("latency-caption").textContent =
-        `${isEstimated ? "estimated from " : ""}${counted(root.timedCalls, "timed call")}, by duration`;
+        `${isEstimated ? "estimated from " : ""}${counted(root.timedCalls, "timed call")}, by duration` +
+        (root.latencyError > root.p50 / 10 ? `; each may be off by ${duration(root.latencyError)}` : "");
 }

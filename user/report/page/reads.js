@@ -88,7 +88,7 @@ class Reads {
         this.bands.forEach((band, index) => {
             const height = LOWEST_BAND + Math.round(spare * band.reads / reads);
             const pen = blankCanvas(band.canvas, height), width = band.canvas.clientWidth;
-            const dot = band.samples.length > 2000 ? 1 : 2;
+            const dot = band.samples.length > 2000 ? 1 : band.samples.length > 50 ? 2 : 3;
 
             pen.fillStyle = `hsla(${216 + index * 137}, 72%, ${themeValue("dot-lightness")}, 0.8)`;
             for (const sample of band.samples) {

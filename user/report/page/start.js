@@ -64,9 +64,12 @@ function showReport() {
         const root = trace.roots[chooser.selectedIndex], context = root && contexts.all[root.context];
 
         showHeadline(trace, root, context);
-        drawLatency(root, root && context.estimated);
+        // Whether this one shows decides how wide the next is.
+        byId("latency").hidden = !root || !root.latencies.length;
         for (const view of [reads, ...contexts.views])
             view.draw();
+        if (!byId("latency").hidden)
+            drawLatency(root, context.estimated);
     };
 
     for (const root of trace.roots)
