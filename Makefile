@@ -11,7 +11,7 @@ HOST_FLAGS := -std=gnu11 -fno-strict-aliasing -D_GNU_SOURCE -DHAVE_DECL_BASENAME
 BPF_FLAGS := -O2 -g -target bpf -mcpu=v3 -D__TARGET_ARCH_x86 -I. \
 	-idirafter /usr/include/x86_64-linux-gnu $(WARNINGS) -Wno-unused-parameter
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
-LDLIBS := -lbpf -ldw -lelf -lZydis -ljansson -liberty -lsqlite3 -lz -lm -pthread
+LDLIBS := -lbpf -ldw -lelf -lZydis -ljansson -lsqlite3 -lz -liberty -lncursesw -ltinfo -lm -pthread
 
 SOURCES := $(wildcard user/*/*.c)
 OBJECTS := $(SOURCES:%.c=build/%.o)
@@ -45,6 +45,17 @@ build/bpf/tracer.skel.h: build/bpf/tracer.o
 	$(BPFTOOL) gen object build/bpf/tracer.bpf.o $<
 	$(BPFTOOL) gen skeleton build/bpf/tracer.bpf.o name tracer_bpf > $@
 
+# The HTML report's fixed part, which html.c embeds.
+PAGE := user/report/page
+build/page.js: $(patsubst %,$(PAGE)/%.js,basics contexts flame tree latency reads locks slowest start)
+	@mkdir -p $(@D)
+	cat $^ > $@
+
+build/page.html: scripts/assemble-page $(PAGE)/page.html $(PAGE)/page.css build/page.js
+	$^ > $@
+
+build/user/report/html.o build/sanitized/user/report/html.o: build/page.html
+
 build/examples/%: examples/%.c
 	@mkdir -p $(@D)
 	$(CC) -O2 -g $(WARNINGS) -pthread -o $@ $<
@@ -70,7 +81,10 @@ build/sanitized/tests/unit/exports_test: $(patsubst %.c,build/sanitized/%.o, \
 build/sanitized/tests/unit/captures_test: $(patsubst %.c,build/sanitized/%.o, \
 	$(wildcard user/capture/*.c user/report/*.c) user/target/folder.c user/target/invoker.c)
 
-test-programs: all $(UNIT_TESTS) build/fuzz
+build/made_up: build/tests/views/made_up.o $(filter-out build/user/cli/%,$(OBJECTS))
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
+
+test-programs: build/made_up all $(UNIT_TESTS) build/fuzz
 
 test:
 	@scripts/install-packages build test
@@ -112,12 +126,13 @@ TIDY = xargs -n 4 -P $(shell nproc) sh -c 'clang-tidy --quiet "$$@" -- $(1)' tid
 
 lint:
 	@scripts/install-packages build test lint
-	@$(MAKE) -s build/bpf/tracer.skel.h
+	@$(MAKE) -s build/bpf/tracer.skel.h build/page.js
 	@clang-format --dry-run --Werror $(C_FILES)
-	@echo $(SOURCES) $(wildcard tests/unit/*.c tests/bench/*.c tests/fuzz/*.c) | $(call TIDY,$(HOST_FLAGS))
+	@echo $(SOURCES) $(wildcard tests/unit/*.c tests/bench/*.c tests/fuzz/*.c tests/views/*.c) | $(call TIDY,$(HOST_FLAGS))
 	@echo $(TEST_PROGRAMS) | $(call TIDY,-D_GNU_SOURCE -I/usr/include/lua5.4 -I/usr/include/libxml2)
 	clang-tidy --quiet --checks=-misc-unused-parameters bpf/tracer.bpf.c -- $(BPF_FLAGS)
 	shellcheck .ci/run scripts/* tests/kernels/run
+	NODE_PATH=/usr/share/nodejs eslint --no-eslintrc -c $(PAGE)/eslintrc.yml build/page.js
 	$(PYTHON) -m flake8
 
 format:

@@ -5,6 +5,7 @@
 #include "user/cli/commands.h"
 #include "user/cli/delivery.h"
 #include "user/report/flat.h"
+#include "user/tui/tui.h"
 
 static bool narrow(const struct options *options, struct profile *profile, struct error *error)
 {
@@ -41,6 +42,10 @@ static bool show(const struct options *options, struct profile *profile, struct 
     struct delivery delivery;
     bool is_whole = true;
 
+    if (options->tui && !tui_browse(profile, options->layout, error))
+        return false;
+    if (options->tui && !options->destinations->path)
+        return true;
     if (!delivery_open(&delivery, options, error))
         return false;
     delivery_begin_events(&delivery);

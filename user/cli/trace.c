@@ -4,6 +4,7 @@
 #include "user/cli/commands.h"
 #include "user/cli/delivery.h"
 #include "user/cli/output.h"
+#include "user/tui/tui.h"
 
 #include <string.h>
 
@@ -11,6 +12,8 @@ struct run {
     const struct options *options;
     struct delivery delivery;
     struct profile *profile;
+    struct session *session;
+    struct tui *tui;
     bool shows_status, status_is_drawn, last_rewrite_failed;
 };
 
@@ -48,7 +51,7 @@ static void on_start(void *context, const struct profile *profile)
                   profile->pid);
 
     delivery_begin_events(&run->delivery);
-    if (!profile->launched)
+    if (!profile->launched && !run->tui)
         say(message);
 }
 
@@ -64,6 +67,8 @@ static void on_progress(void *context, const struct trace_progress *progress)
 
     if (run->shows_status)
         draw_status(run, status);
+    if (run->tui && tui_has_quit(run->tui))
+        session_stop(run->session);
 }
 
 static void explain_silence(const struct run *run)
@@ -93,6 +98,11 @@ static bool on_snapshot(void *context, const struct profile *profile)
     return true;
 }
 
+static bool on_snapshot_for_tui(void *context, const struct profile *profile)
+{
+    return tui_show(((struct run *)context)->tui, profile);
+}
+
 static bool has_something_to_show(const struct run *run)
 {
     const struct destination *destinations = run->options->destinations;
@@ -118,11 +128,21 @@ int command_trace(const struct options *options, struct error *error)
     if (!delivery_open(&run.delivery, options, error))
         return EXIT_FAILURE;
     observer.events = run.delivery.events;
+    if (options->tui) {
+        run.tui = tui_create(options->layout, error);
+        if (!run.tui) {
+            delivery_close(&run.delivery, &(struct error){""});
+            return EXIT_FAILURE;
+        }
+        observer.snapshot = on_snapshot_for_tui;
+        observer.snapshot_interval_ns = TUI_INTERVAL_NS;
+    }
     run.shows_status =
         isatty(STDERR_FILENO) && !(options->events && delivery_has_terminal(&run.delivery));
     run.profile = profile_create();
-    session = session_create(&options->trace, &observer);
+    session = run.session = session_create(&options->trace, &observer);
     traced = session_run(session, run.profile, error);
+    tui_end(run.tui);
     clear_status(&run);
     if (traced && has_something_to_show(&run))
         delivery_write(&run.delivery, run.profile);
@@ -142,6 +162,7 @@ int command_trace(const struct options *options, struct error *error)
     status = session_finish(session);
     if (traced && options->check && lock_profile_fails_check(&run.profile->locks))
         status = EXIT_FINDING;
+    tui_destroy(run.tui);
     session_destroy(session);
     profile_destroy(run.profile);
     return traced ? status : EXIT_FAILURE;

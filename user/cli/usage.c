@@ -150,6 +150,8 @@ static void check_output(const struct options *options)
         bad_usage("%s has no room for events; leave out --events", first);
     if (options->flat && !takes_flat)
         bad_usage("--flat is written as text or json, not as %s", first);
+    if (options->tui && options->interval_ns)
+        bad_usage("--tui does not go with --interval");
     if (options->events && (options->flat || options->tui || options->interval_ns))
         bad_usage("--events takes the place of --flat, --tui and --interval");
 }

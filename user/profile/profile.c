@@ -40,6 +40,7 @@ void profile_destroy(struct profile *profile)
     arrfree(profile->unknown_accesses);
     arrfree(profile->instructions);
     arrfree(profile->processes);
+    arrfree(profile->read_samples);
     lock_profile_destroy(&profile->locks);
     root_calls_destroy(&profile->root_calls);
     shfree(profile->strings);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "user/profile/locks.h"
+#include "user/profile/read_samples.h"
 #include "user/profile/root_calls.h"
 
 #include <stddef.h>
@@ -190,6 +191,7 @@ struct profile {
 
     struct lock_profile locks;
     struct root_calls root_calls;
+    struct read_sample *read_samples; /* vector */
 
     struct call_node **nodes; /* all of them, parents before children */
     struct {

@@ -3,6 +3,7 @@
 #include "user/base/memory.h"
 #include "user/base/text.h"
 #include "user/report/exports.h"
+#include "user/report/html.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -18,6 +19,7 @@ const struct format formats[] = {
     {"callgrind", "", .write = report_callgrind},
     {"hpctoolkit", "", .write_folder = report_hpctoolkit},
     {"prometheus", "prom", .write = report_prometheus, .is_collected = true},
+    {"html", "htm", .write = report_html},
     {"capture", "fnb", .is_capture = true, .is_binary = true},
     {0},
 };

@@ -135,7 +135,7 @@ static bool has_same_stacks(const struct finding *a, const struct finding *b)
            arrlast(a->steps).stack == arrlast(b->steps).stack;
 }
 
-static void print_findings(const struct page *page)
+const char *finding_title(enum finding_kind kind)
 {
     static const char *const titles[FINDING_KINDS] = {
         "DEADLOCK",
@@ -146,6 +146,12 @@ static void print_findings(const struct page *page)
         "Possible lock order inversion",
         "The owner of a robust mutex died",
         "Blocking while holding a lock"};
+
+    return titles[kind];
+}
+
+static void print_findings(const struct page *page)
+{
     const struct finding *findings = page->profile->locks.findings,
                          *end = findings + arrlen(findings);
     int printed = 0;
@@ -162,7 +168,7 @@ static void print_findings(const struct page *page)
                                                                 has_same_stacks(finding, next)));
              next++)
             count += next->count;
-        fputs(titles[finding->kind], page->out);
+        fputs(finding_title(finding->kind), page->out);
         if (count > 1)
             fprintf(page->out, " (%s×)", text_count(count).text);
         fprintf(page->out, "%s%s\n", finding->doubt ? ": " : "", finding->doubt ?: "");
@@ -290,4 +296,9 @@ void print_lock_audit(FILE *out, const struct profile *profile, struct text_layo
         print_users(&page, "holders", rows[i]->holders, true);
         fputc('\n', out);
     }
+}
+
+void print_lock_name(FILE *out, const struct profile *profile, const struct lock *lock)
+{
+    print_name(&(struct page){.out = out, .profile = profile}, lock);
 }

@@ -507,6 +507,11 @@ bool session_run(struct session *session, struct profile *profile, struct error 
     return true;
 }
 
+void session_stop(struct session *session)
+{
+    session->should_stop = true;
+}
+
 bool session_command_runs(struct session *session)
 {
     return session->launch.pid > 0 && !session->launch.has_exited;

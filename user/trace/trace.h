@@ -77,6 +77,8 @@ void session_destroy(struct session *session);
 
 /* Returns when the trace is over, with its probes being removed in the background. */
 bool session_run(struct session *session, struct profile *profile, struct error *error);
+/* For an observer. */
+void session_stop(struct session *session);
 /* Whether a launched command is still running. */
 bool session_command_runs(struct session *session);
 /* With its descendants. */
