@@ -81,6 +81,7 @@ def test_a_filter_counts_what_the_narrower_trace_counts(shapes, tmp_path, option
     ("-f direct -f tails -f fibonacci -f jumps_out", "shapes.c", []),
     ("-f direct --footprint --threads", "shapes.c", []),
     ("-f handle", SHOP, [20]),
+    ("-f handle --args --slower 1us --threads", SHOP, [20]),
     ("-f handle --budget 0.1%", SHOP, [200]),
     ("-f handle --footprint -n 1", SHOP, [1]),
     ("locks", SHOP, [20]),
@@ -108,7 +109,7 @@ def test_a_report_from_a_capture_equals_the_live_one(tmp_path, options, source, 
     assert copy.read_bytes() == (tmp_path / "run.fnb").read_bytes()
 
 
-@pytest.mark.parametrize("options", ["-f handle", "-f handle --footprint -n 1"])
+@pytest.mark.parametrize("options", ["-f handle --args", "-f handle --footprint -n 1"])
 def test_events_are_replayed_byte_for_byte(tmp_path, options):
     live = [tmp_path / "live.txt", tmp_path / "live.json"]
     path = capture(tmp_path / "run.fnb", f"{options} --events -o {live[0]} -o {live[1]}",

@@ -14,7 +14,7 @@
 
 /* Tests run from the project's root. */
 static const char *const kept[] = {"tests/captures/v1-calls.fnb", "tests/captures/v1-footprint.fnb",
-                                   "tests/captures/v1-locks.fnb"};
+                                   "tests/captures/v1-locks.fnb", "tests/captures/v1-slow.fnb"};
 
 /* cmocka's fail_msg() needs the fail() that ours has replaced. */
 #define FAIL(...) (print_error(__VA_ARGS__), print_error("\n"), _fail(__FILE__, __LINE__))
@@ -226,8 +226,16 @@ static void compare_event(void *context, const struct trace_event *event)
     struct comparison *comparison = context;
     const struct trace_event *expected = &comparison->expected[comparison->count++];
 
-    each_field (field, &event_table)
-        assert_int_equal(field_bits(field, event), field_bits(field, expected));
+    each_field (field, &event_table) {
+        if (field->type != FIELD_LIST)
+            assert_int_equal(field_bits(field, event), field_bits(field, expected));
+    }
+    assert_int_equal(arrlen(event->values), arrlen(expected->values));
+    for (ptrdiff_t i = 0; i < arrlen(event->values); i++) {
+        assert_ptr_equal(event->values[i].name, expected->values[i].name);
+        assert_string_equal(event->values[i].text, expected->values[i].text);
+        assert_int_equal(event->values[i].kind, expected->values[i].kind);
+    }
 }
 
 static bool go_on(__attribute__((unused)) void *context)
@@ -258,8 +266,12 @@ TEST(random_events_come_back_over_many_blocks)
                            : (u64)profile_format(profile, "%lu", bits % 99);
             else if (field->names || field->size < sizeof(u64))
                 bits %= field->names ? field_name_count(field) : field->size == 1 ? 2 : 1 << 20;
-            field_set_bits(field, &event, bits);
+            field_set_bits(field, &event, field->type == FIELD_LIST ? 0 : bits);
         }
+        while (next_random(&seed) % 3 == 0)
+            arrput(event.values,
+                   ((struct named_value){event.site, event.object,
+                                         event.size % 2 ? VALUE_NUMBER : VALUE_STRING}));
         arrput(events, event);
         sink.write(sink.context, &event);
     }
@@ -273,6 +285,8 @@ TEST(random_events_come_back_over_many_blocks)
         &(struct event_sink){.write = compare_event, .flush = go_on, .context = &comparison},
         &error));
     assert_int_equal(comparison.count, arrlenu(events));
+    each (event, events)
+        arrfree(event->values);
     profile_destroy(profile);
     close(copy.fd);
 }

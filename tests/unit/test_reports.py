@@ -14,7 +14,7 @@ from support.captures import KEPT, bucket_of, connect, formats, report, syntheti
 from support.programs import TESTS
 from support.tracing import FNBPF, fnbpf, function_counts, paths, walk
 
-CALLS, FOOTPRINT, LOCKS = (KEPT / f"v1-{name}.fnb" for name in ("calls", "footprint", "locks"))
+CALLS, FOOTPRINT, LOCKS, SLOW = (KEPT / f"v1-{name}.fnb" for name in ("calls", "footprint", "locks", "slow"))
 
 
 def refusal(*arguments, status=1):
@@ -210,6 +210,15 @@ def test_merged_locks_keep_their_findings_and_stacks():
     assert all(acquired[lock["name"]] == 2 * lock["acquired"] for lock in once["mutexes"])
     assert once["inversions"]
     assert twice["inversions"] == [each | {"count": 2 * each["count"]} for each in once["inversions"]]
+
+
+def test_merging_joins_threads_and_lists_every_slow_call():
+    once, twice = report(SLOW), report(SLOW, SLOW)
+    assert len(once["roots"]) == 4
+    assert [root["calls"] for root in twice["roots"]] == [2 * sum(root["calls"] for root in once["roots"])]
+    assert twice["slowest"][::2] == once["slowest"] and "order" in once["slowest"][0]["args"]
+    assert len(report(SLOW, "-f", "lookup")["roots"]) == 4
+    assert "not split by thread" in refusal(CALLS, "--threads")
 
 
 TANGLE = ("top", 10, 100,

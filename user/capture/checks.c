@@ -5,6 +5,8 @@
 #include "user/base/memory.h"
 #include "user/base/text.h"
 
+#include <string.h>
+
 /* Recursion is folded, so no real tree comes near these. Reports recurse over the tree. */
 #define DEEPEST_TREE 20000
 #define HIGHEST_CONTEXT (1 << 24)
@@ -92,13 +94,44 @@ static const char *lock_flaw(const struct lock_profile *locks)
     return NULL;
 }
 
+/* JSON shows some of them without quotes. */
+static bool values_are_sound(const struct named_value *values)
+{
+    each (value, values) {
+        const char *digits = value->text + (value->text[0] == '-');
+
+        if (value->kind > VALUE_UNREADABLE ||
+            (value->kind == VALUE_BOOLEAN && strcmp(value->text, "true") != 0 &&
+             strcmp(value->text, "false") != 0) ||
+            (value->kind == VALUE_NUMBER &&
+             (*digits < '0' || *digits > '9' || digits[strspn(digits, "0123456789.e+-")])))
+            return false;
+    }
+    return true;
+}
+
+static const char *slow_call_flaw(const struct root_calls *calls)
+{
+    each (call, calls->slowest) {
+        if (call->culprit >= arrlenu(call->tree) || !values_are_sound(call->arguments))
+            return "a slow call is not valid";
+        each (node, call->tree) {
+            if (node == call->tree
+                    ? node->depth
+                    : !node->depth || node->depth > MIN(node[-1].depth + 1, DEEPEST_TREE))
+                return "the tree of a slow call is not valid";
+        }
+    }
+    return NULL;
+}
+
 const char *profile_flaw(const struct profile *profile)
 {
-    return tree_flaw(profile) ?: memory_flaw(profile) ?: lock_flaw(&profile->locks);
+    return tree_flaw(profile) ?: memory_flaw(profile) ?: lock_flaw(&profile->locks) ?: slow_call_flaw(&profile->root_calls);
 }
 
 bool event_is_sound(const struct trace_event *event)
 {
     return event->depth <= HIGHEST_CONTEXT && event->context <= HIGHEST_CONTEXT &&
-           event->parent <= HIGHEST_CONTEXT;
+           event->parent <= HIGHEST_CONTEXT && values_are_sound(event->values);
 }

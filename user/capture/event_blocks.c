@@ -1,12 +1,14 @@
 /*
  * An event is a mask of the fields in which it differs from the one before it in its block, and
  * then the difference of each. All are LEB128 numbers; a string is its row in event_strings plus 1.
+ * A root's values are not compared: they are counted, and follow in full.
  */
 #include "user/capture/event_blocks.h"
 
 #include "user/base/containers.h"
 #include "user/base/cursor.h"
 #include "user/base/memory.h"
+#include "user/base/text.h"
 #include "user/capture/checks.h"
 
 #include <string.h>
@@ -63,6 +65,26 @@ void event_packer_finish(struct event_packer *packer)
     memset(packer->last_numbers, 0, sizeof packer->last_numbers);
 }
 
+static void append_number(struct event_packer *packer, u64 number)
+{
+    u8 bytes[LONGEST_NUMBER];
+    size_t size = put_number(bytes, number) - bytes;
+
+    memcpy(arraddnptr(packer->block, size), bytes, size);
+}
+
+static void pack_values(struct event_packer *packer, const struct named_value *values)
+{
+    each (value, values) {
+        size_t length = strlen(value->text);
+
+        append_number(packer, string_number(packer, value->name));
+        append_number(packer, value->kind);
+        append_number(packer, length);
+        memcpy(arraddnptr(packer->block, length), value->text, length);
+    }
+}
+
 static void pack_event(void *context, const struct trace_event *event)
 {
     struct event_packer *packer = context;
@@ -74,7 +96,10 @@ static void pack_event(void *context, const struct trace_event *event)
         ptrdiff_t index = field - event_table.fields;
         u64 number = field_bits(field, event);
 
-        if (number == field_bits(field, &packer->last))
+        if (field->type == FIELD_LIST)
+            number = list_length(field, event);
+        if (number == (field->type == FIELD_LIST ? packer->last_numbers[index]
+                                                 : field_bits(field, &packer->last)))
             continue;
         if (field->type == FIELD_TEXT)
             number = string_number(packer, field_pointer(field, event));
@@ -85,6 +110,7 @@ static void pack_event(void *context, const struct trace_event *event)
     head_size = put_number(head, mask) - head;
     memcpy(mempcpy(arraddnptr(packer->block, head_size + (end - differences)), head, head_size),
            differences, end - differences);
+    pack_values(packer, event->values);
     packer->last = *event;
     packer->log.count++;
     if (arrlen(packer->block) >= FULL_BLOCK)
@@ -116,12 +142,16 @@ struct unpacker {
     const struct event_log *log;
     const char *empty_string;
     const struct event_sink *sink;
-    u64 count;
+    u64 count, value_count;
 };
 
-static bool set_field(const struct unpacker *unpacker, const struct field *field,
+static bool set_field(struct unpacker *unpacker, const struct field *field,
                       struct trace_event *event, u64 number)
 {
+    if (field->type == FIELD_LIST) {
+        unpacker->value_count = number;
+        return true;
+    }
     if (field->type == FIELD_TEXT) {
         if (number > arrlenu(unpacker->log->strings))
             return false;
@@ -131,6 +161,33 @@ static bool set_field(const struct unpacker *unpacker, const struct field *field
     }
     field_set_bits(field, event, field->type == FIELD_FLAG ? !!number : number);
     return !field->names || number < field_name_count(field);
+}
+
+/* Reads the values that follow an event, and passes it on with them. */
+static bool deliver(struct unpacker *unpacker, struct trace_event event, struct cursor *cursor)
+{
+    bool is_sound;
+
+    for (u64 i = 0; i < unpacker->value_count && !cursor->failed; i++) {
+        u64 name = cursor_uleb128(cursor) - 1, kind = cursor_uleb128(cursor);
+        u64 length = cursor_uleb128(cursor);
+        AUTO_FREE char *text =
+            xmemdup(cursor->data, MIN(length, cursor->left), MIN(length, cursor->left) + 1);
+
+        cursor_skip(cursor, length);
+        cursor->failed |= name >= arrlenu(unpacker->log->strings);
+        if (!cursor->failed)
+            arrput(event.values, ((struct named_value){unpacker->log->strings[name],
+                                                       text_printable(text), kind}));
+    }
+    is_sound =
+        !cursor->failed && event_is_sound(&event) && ++unpacker->count <= unpacker->log->count;
+    if (is_sound)
+        unpacker->sink->write(unpacker->sink->context, &event);
+    each (value, event.values)
+        free((char *)value->text);
+    arrfree(event.values);
+    return is_sound;
 }
 
 static bool unpack_block(struct unpacker *unpacker, struct cursor cursor)
@@ -152,9 +209,8 @@ static bool unpack_block(struct unpacker *unpacker, struct cursor cursor)
                 !set_field(unpacker, &event_table.fields[index], &event, numbers[index]))
                 return false;
         }
-        if (cursor.failed || !event_is_sound(&event) || ++unpacker->count > unpacker->log->count)
+        if (!deliver(unpacker, event, &cursor))
             return false;
-        unpacker->sink->write(unpacker->sink->context, &event);
     }
     return true;
 }
@@ -164,7 +220,7 @@ void events_unpack(struct database *database, const struct event_log *log, const
 {
     AUTO_FINALIZE sqlite3_stmt *blocks =
         database_prepare(database, "SELECT id, data FROM event_blocks NOT INDEXED");
-    struct unpacker unpacker = {log, empty_string, sink, 0};
+    struct unpacker unpacker = {.log = log, .empty_string = empty_string, .sink = sink};
     AUTO_FREE u8 *block = xmalloc(LARGEST_BLOCK);
 
     for (s64 id = 1; database_step(database, blocks); id++) {

@@ -40,9 +40,11 @@ static struct call_node as_root(const struct call_node *callee, const struct cal
 {
     struct call_node root = *callee;
 
-    (void)old_root;
     root.parent = NULL;
     root.site = "";
+    root.inlined = NULL;
+    root.pid = old_root->pid;
+    root.tid = old_root->tid;
     root.estimated |= !root.counted;
     root.calls_min = root.estimated ? 0 : root.calls;
     root.calls_max = root.estimated ? UNBOUNDED : root.calls;

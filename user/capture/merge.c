@@ -48,6 +48,8 @@ static void omit_and_explain(struct profile *sum, const struct survey *survey, s
                           "sources");
         omit_reads(sum);
     }
+    if (!sum->root_calls.slower_ns)
+        sum->root_calls.slower_count = 0;
     if (sum->locks.locks)
         profile_note(sum, "a merged lock's percentiles are upper bounds: the highest of any part");
 }
@@ -63,6 +65,8 @@ bool capture_merge(const char *const *paths, size_t count, struct profile *sum, 
 
         was_read = capture_read(paths[i], part, error);
         if (was_read) {
+            each (root, part->roots)
+                (*root)->pid = (*root)->tid = 0;
             merger_add_profile(merger, part);
             take_stock(&survey, sum, part);
         }
@@ -75,5 +79,6 @@ bool capture_merge(const char *const *paths, size_t count, struct profile *sum, 
     each (root, sum->roots)
         find_percentiles(*root);
     profile_sort(sum);
+    root_calls_sort(&sum->root_calls);
     return was_read;
 }

@@ -74,6 +74,10 @@ void omit_reads(struct profile *profile)
 
 void omit_all_but_the_tree(struct profile *profile)
 {
+    struct root_calls calls = profile->root_calls;
+
+    profile->root_calls = (struct root_calls){.threads = TAKE(calls.threads)};
+    root_calls_destroy(&calls);
     omit_footprints(profile);
     omit_read_details(profile);
     lock_profile_destroy(&profile->locks);

@@ -64,7 +64,10 @@ const struct table context_table = {
     .known_as = FIELD_CONTEXT,
     FIELDS(NAMED("parent_id", parent, KEY, OPTIONAL),
            CODE_FIELDS,
+           FIELD(inlined, SAME, OPTIONAL),
            FIELD(offset, SAME),
+           FIELD(pid, KEY),
+           FIELD(tid, KEY),
            FIELD(calls, SUM),
            FIELD(unwound, SUM),
            FIELD(total_ns, SUM),
@@ -241,6 +244,60 @@ static const struct table order_table = {
            FIELD(is_inverted, MAX))};
 #undef RECORD
 
+/* Single calls */
+
+#define RECORD struct named_value
+static const struct table value_table = {
+    FIELDS(FIELD(name, FIRST), FIELD(text, FIRST),
+           FIELD(kind, FIRST, ONE_OF("number", "boolean", "string", "cut_string", "symbol",
+                                     "unreadable")))};
+#undef RECORD
+
+#define RECORD struct slow_node
+static const struct table slow_node_table = {
+    FIELDS(CODE_FIELDS, FIELD(depth, FIRST), FIELD(calls, FIRST), FIELD(total_ns, FIRST),
+           FIELD(self_ns, FIRST), FIELD(typical_ns, FIRST))};
+#undef RECORD
+
+#define RECORD struct slow_wait
+static const struct table slow_wait_table = {
+    FIELDS(FIELD(system_call, FIRST, OPTIONAL), FIELD(lock, FIRST, OPTIONAL), FIELD(count, FIRST),
+           FIELD(ns, FIRST))};
+#undef RECORD
+
+#define RECORD struct slow_call
+static const struct table slow_call_table = {
+    .owner_column = "call_id",
+    FIELDS(FIELD(pid, FIRST),
+           FIELD(tid, FIRST),
+           FIELD(start_ns, FIRST),
+           FIELD(duration_ns, FIRST),
+           FIELD(blocked_ns, FIRST),
+           FIELD(preempted_ns, FIRST),
+           FIELD(typical_ns, FIRST),
+           FIELD(estimated, FIRST),
+           FIELD(tree_is_sampled, FIRST),
+           FIELD(samples, FIRST),
+           FIELD(culprit, FIRST),
+           LIST("slow_nodes", tree, slow_node_table, FIRST),
+           LIST("slow_waits", waits, slow_wait_table, FIRST),
+           LIST("slow_arguments", arguments, value_table, FIRST))};
+#undef RECORD
+
+#define RECORD struct root_caller
+static const struct table caller_table = {
+    .owner_column = "caller_id",
+    FIELDS(FIELD(root, KEY), FIELD(calls, SUM), FIELD(estimated, MAX),
+           LIST("caller_frames", stack, frame_table, KEY))};
+#undef RECORD
+
+#define RECORD struct traced_thread
+static const struct table thread_table = {
+    .owner_column = "thread_id",
+    FIELDS(FIELD(pid, KEY), FIELD(tid, KEY), FIELD(name, KEY), FIELD(creator, KEY),
+           LIST("creation_frames", created_at, frame_table, KEY))};
+#undef RECORD
+
 /* The whole. A list comes after those that its records refer to. */
 
 #define RECORD struct process_name
@@ -255,6 +312,7 @@ const struct table trace_table = {
            FIELD(launched, FIRST),
            FIELD(pid, SAME),
            FIELD(duration_ns, SUM),
+           FIELD(cycles_per_second, SAME),
            FIELD(complete, MIN),
            FIELD(lost_events, SUM),
            FIELD(budget, MAX),
@@ -271,6 +329,8 @@ const struct table trace_table = {
            FIELD(read_source, SAME, ONE_OF("off", "timer", "pebs", "ibs", "exact")),
            FIELD(has_footprints, MAX),
            FIELD(footprints_are_by_thread, MAX),
+           NAMED("slower_ns", root_calls.slower_ns, SAME),
+           NAMED("slower_count", root_calls.slower_count, SUM),
            ACCESS_FIELDS,
            LIST("notes", notes, text_table, SUM),
            LIST("processes", processes, process_table, SUM),
@@ -281,6 +341,9 @@ const struct table trace_table = {
            LIST("blocks", blocks, block_table, SUM),
            LIST("lines", lines, line_table, SUM),
            LIST("unknown_accesses", unknown_accesses, unknown_access_table, SUM),
+           LIST("slow_calls", root_calls.slowest, slow_call_table, SUM),
+           LIST("callers", root_calls.callers, caller_table, SUM),
+           LIST("threads", root_calls.threads, thread_table, SUM),
            LIST("stacks", locks.stacks, stack_table, SUM),
            LIST("locks", locks.locks, lock_table, SUM),
            LIST("lock_groups", locks.groups, lock_group_table, SUM),
@@ -318,6 +381,7 @@ const struct table event_table = {
            FIELD(mutex, FIRST),
            FIELD(mutex_name, FIRST, OPTIONAL),
            FIELD(result, FIRST),
-           FIELD(count, FIRST))};
+           FIELD(count, FIRST),
+           LIST("values", values, value_table, FIRST))};
 #undef RECORD
 /* clang-format on */

@@ -31,6 +31,9 @@ static bool load(const struct options *options, struct profile *profile, struct 
     if (!(count == 1 ? capture_read(path, profile, error)
                      : capture_merge(options->captures, count, profile, error)))
         return false;
+    if (options->trace.by_thread && profile->roots && !profile->roots[0]->tid &&
+        profile->roots[0]->calls)
+        return fail(error, "%s is not split by thread; trace with --threads for that", path);
     if (options->events && !capture_has_events(path))
         return fail(error, "%s has no events; trace with --events to keep them", path);
     return narrow(options, profile, error);

@@ -41,7 +41,7 @@ void report_flat_text(FILE *out, const struct profile *profile, struct text_layo
 {
     AUTO_ARRFREE struct flat_function *functions = flatten(profile);
     ptrdiff_t count = arrlen(functions), shown = layout.every_row ? count : MIN(count, MAX_ROWS);
-    struct text_marks marks = {0};
+    struct text_marks marks = {.cycles_per_second = layout.cycles ? profile->cycles_per_second : 0};
     int name_width = 0;
     u64 whole_ns = 0;
 
