@@ -44,6 +44,7 @@ void omit_footprints(struct profile *profile)
 
 void omit_touched_offsets(struct profile *profile)
 {
+    arrfree(profile->read_samples);
     each (object, profile->objects) {
         arrfree(object->touched.ranges);
         object->touched = (struct touched_offsets){0};

@@ -153,6 +153,11 @@ static const struct table unknown_access_table = {
     FIELDS(CODE_FIELDS, FIELD(offset, KEY), FIELD(reason, KEY), FIELD(count, SUM))};
 #undef RECORD
 
+#define RECORD struct read_sample
+static const struct table read_sample_table = {
+    FIELDS(FIELD(time_ns, FIRST), FIELD(address, FIRST), FIELD(object, FIRST))};
+#undef RECORD
+
 /* Locks */
 
 #define RECORD struct named_frame
@@ -337,6 +342,7 @@ const struct table trace_table = {
            LIST("contexts", nodes, context_table, SUM),
            LIST("objects", objects, object_table, SUM),
            LIST("instructions", instructions, instruction_table, SUM),
+           LIST("read_samples", read_samples, read_sample_table, FIRST),
            LIST("footprints", footprints, footprint_table, FIRST),
            LIST("blocks", blocks, block_table, SUM),
            LIST("lines", lines, line_table, SUM),
