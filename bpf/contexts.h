@@ -24,7 +24,7 @@ static long check_ancestor(u32 index, struct ancestor_search *search)
 
     if (!context || !search->at)
         return 1;
-    if (context->key.callee == search->callee) {
+    if ((context->key.callee & ~(context->key.parent ? 0 : CALLEE_THREAD_MASK)) == search->callee) {
         search->found = search->at;
         return 1;
     }

@@ -21,6 +21,7 @@ static __always_inline struct event *begin_event(struct thread *thread, u32 size
         .context = context,
         .depth = thread->shown_depth,
         .lost_before = thread->lost_events,
+        .call = thread->call.number,
         .time_ns = thread->event_time,
     };
     thread->lost_events = 0;

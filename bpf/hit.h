@@ -1,6 +1,7 @@
 /* One hit of one site. */
 #pragma once
 
+#include "callers.h"
 #include "calls.h"
 #include "stacks.h"
 
@@ -30,7 +31,12 @@ static __always_inline void begin_root_call(struct thread *thread, u32 id,
         thread->incoming.flags |= FRAME_WANTS_EXIT;
     thread->epoch = settings.epoch;
     thread->inherited = false;
-    count_call(thread, 0, thread->epoch, id);
+    open_account(thread);
+    if (slow_calls.limit)
+        count_caller(thread);
+    if (slow_calls.reads_values)
+        read_values(thread, id, false);
+    count_call(thread, 0, thread->epoch, root_callee(thread, id));
 }
 
 static long skip_interrupted_frames(u32 index, struct frame_search *search)
@@ -237,7 +243,8 @@ VERIFIED_ONCE int adapt_to_sampling(struct thread *thread, u64 now)
     charge_time(thread, now, false);
     pop_frames(thread, 1, 0, root->slot - 1, ENDED_EARLIER);
     root->context =
-        context_find((struct context_key){0, settings.epoch, root->function}, thread->process);
+        context_find((struct context_key){0, settings.epoch, root_callee(thread, root->function)},
+                     thread->process);
     root->flags |= FRAME_OPAQUE | FRAME_SLOW;
     /* Those that it has jumped to stay, because the root's end is theirs. */
     top = top_frame(thread);

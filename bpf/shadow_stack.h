@@ -11,6 +11,7 @@
 #include "contexts.h"
 #include "events.h"
 #include "locks.h"
+#include "slow_calls.h"
 #include "state.h"
 
 enum ending {
@@ -87,6 +88,7 @@ static __always_inline bool push_frame(struct thread *thread)
         return false;
     if (!(thread->incoming.flags & FRAME_SILENT)) {
         emit_frame_event(thread, &thread->incoming, EVENT_CALL);
+        add_share(thread, thread->incoming.edge, 1, 0);
         thread->shown_depth++;
     }
     return true;
@@ -99,10 +101,12 @@ static __always_inline void end_root_call(struct thread *thread, const struct fr
 
     if (thread->inherited)
         return;
-    if (ending == ENDED_EARLIER)
+    if (ending == ENDED_EARLIER) {
         COUNT(counters.untimed_roots);
-    else if (!thread->disturbed_ns || (s64)thread->disturbed_ns * 10 <= duration)
+    } else if (!thread->disturbed_ns || (s64)thread->disturbed_ns * 10 <= duration) {
         record_latency(frame->edge, duration);
+        close_account(thread, frame, duration);
+    }
     if (thread->epoch == settings.epoch || settings.sampled)
         COUNT(counters.roots_ended);
     if (thread->window && thread->window == settings.window)
@@ -238,6 +242,7 @@ VERIFIED_ONCE int charge_time(struct thread *thread, u64 now, bool is_disputed)
     if (context) {
         __sync_fetch_and_add(&context->self_ns, elapsed);
         __sync_fetch_and_add(&context->probe_ns, thread->probe_ns);
+        account_time(thread, frame->context, elapsed, is_disputed);
     }
     if (context && thread->blocked_ns | thread->preempted_ns) {
         __sync_fetch_and_add(&context->blocked_ns, thread->blocked_ns);

@@ -5,6 +5,7 @@
 #include "user/base/text.h"
 #include "user/binary/lines.h"
 #include "user/binary/relocations.h"
+#include "user/binary/scopes.h"
 #include "user/binary/symbols.h"
 #include "user/binary/unwind.h"
 #include "user/binary/variables.h"
@@ -116,6 +117,7 @@ void binary_destroy(struct binary *binary)
     if (!binary)
         return;
     variable_index_destroy(binary->variables);
+    scope_index_destroy(binary->scopes);
     line_table_destroy(binary->lines);
     relocation_table_destroy(binary->relocations);
     unwind_table_destroy(binary->unwind);

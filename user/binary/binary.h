@@ -36,6 +36,7 @@ struct binary {
     struct relocation_table *relocations;
     struct line_table *lines;
     struct variable_index *variables;
+    struct scope_index *scopes;
 };
 
 /* Reads the file at `path`. `known_as` is where its users, and its debug link, think it is. */

@@ -1,6 +1,7 @@
 #include "user/binary/inlined.h"
 
 #include "user/base/containers.h"
+#include "user/binary/scopes.h"
 
 #include <dwarf.h>
 #include <string.h>
@@ -26,23 +27,15 @@ static bool is_wanted(const struct search *search, Dwarf_Die *function)
 
 static void add_call(struct search *search, Dwarf_Die *call)
 {
-    Dwarf_Attribute attribute;
-    Dwarf_Word file, number;
-    Dwarf_Files *files;
-    struct source_line line = {0};
+    struct source_line line;
 
-    if (dwarf_formudata(dwarf_attr(call, DW_AT_call_file, &attribute), &file) ||
-        dwarf_formudata(dwarf_attr(call, DW_AT_call_line, &attribute), &number) ||
-        dwarf_getsrcfiles(&search->unit, &files, NULL))
+    if (!inlined_call_line(call, &line))
         return;
-    line.path = dwarf_filesrc(files, file, NULL, NULL);
-    line.number = (int)number;
-    each (known, line.path ? *search->calls : NULL) {
+    each (known, *search->calls) {
         if (known->number == line.number && !strcmp(known->path, line.path))
             return;
     }
-    if (line.path)
-        arrput(*search->calls, line);
+    arrput(*search->calls, line);
 }
 
 static void search_children(struct search *search, Dwarf_Die *parent, int nesting)

@@ -6,14 +6,12 @@
 
 #include "user/base/containers.h"
 #include "user/base/memory.h"
+#include "user/binary/types.h"
 #include "user/binary/variables.h"
 
 #include <dwarf.h>
 #include <string.h>
 
-#define MAX_ENTRIES 8192
-#define MAX_NESTING 16
-#define MAX_SIZE (1UL << 40)
 #define MAX_NAME 80
 #define NO_PART 0
 
@@ -30,98 +28,10 @@ struct layout_part {
     u64 stride;
 };
 
-/* A member as it is declared, with those of base classes and unnamed structs in their place. */
-struct declared {
-    u64 start, end;
-    size_t order;
-    const char *name;
-    Dwarf_Die type;
-    bool is_bit_field;
-};
-
 struct builder {
     struct layout *layout;
     int entries;
 };
-
-static bool number_of(Dwarf_Die *die, unsigned name, Dwarf_Word *value)
-{
-    Dwarf_Attribute attribute;
-
-    return !dwarf_formudata(dwarf_attr(die, name, &attribute), value) && *value < MAX_SIZE;
-}
-
-/* Without typedefs and qualifiers. */
-static bool type_of(Dwarf_Die *die, Dwarf_Die *type)
-{
-    Dwarf_Attribute attribute;
-
-    if (!dwarf_formref_die(dwarf_attr_integrate(die, DW_AT_type, &attribute), type) ||
-        dwarf_peel_type(type, type))
-        return false;
-    /* With type units, this is only a pointer to the type. */
-    return !dwarf_attr(type, DW_AT_signature, &attribute) || dwarf_formref_die(&attribute, type);
-}
-
-static u64 size_of(Dwarf_Die *type)
-{
-    Dwarf_Word size;
-
-    return dwarf_aggregate_size(type, &size) || size >= MAX_SIZE ? 0 : size;
-}
-
-static bool is_record(Dwarf_Die *type)
-{
-    int tag = dwarf_tag(type);
-
-    return tag == DW_TAG_structure_type || tag == DW_TAG_class_type || tag == DW_TAG_union_type;
-}
-
-/* False for a virtual base, whose place is not fixed. */
-static bool place_member(Dwarf_Die *die, struct declared *member)
-{
-    Dwarf_Word offset = 0, bits, first_bit, unit = size_of(&member->type);
-
-    if (dwarf_hasattr(die, DW_AT_data_member_location) &&
-        !number_of(die, DW_AT_data_member_location, &offset))
-        return false;
-    member->is_bit_field = number_of(die, DW_AT_bit_size, &bits);
-    if (!member->is_bit_field) {
-        bits = unit * 8;
-        first_bit = 0;
-    } else if (!number_of(die, DW_AT_data_bit_offset, &first_bit)) {
-        /* The older way counts from the top of the storage unit. */
-        number_of(die, DW_AT_byte_size, &unit);
-        if (!number_of(die, DW_AT_bit_offset, &first_bit) || unit >= MAX_SIZE ||
-            first_bit + bits > unit * 8)
-            return false;
-        first_bit = unit * 8 - first_bit - bits;
-    }
-    member->end = member->start + offset + (first_bit + bits + 7) / 8;
-    member->start += offset + first_bit / 8;
-    return bits;
-}
-
-static void list_members(struct builder *builder, Dwarf_Die *record, u64 offset, int nesting,
-                         struct declared **members)
-{
-    Dwarf_Die die;
-
-    for (int done = nesting > MAX_NESTING || dwarf_child(record, &die);
-         !done && builder->entries++ < MAX_ENTRIES; done = dwarf_siblingof(&die, &die)) {
-        struct declared member = {offset, .order = arrlenu(*members), .name = dwarf_diename(&die)};
-        int tag = dwarf_tag(&die);
-
-        if ((tag != DW_TAG_member && tag != DW_TAG_inheritance) ||
-            dwarf_hasattr(&die, DW_AT_declaration) || !type_of(&die, &member.type) ||
-            !place_member(&die, &member))
-            continue;
-        if (member.name)
-            arrput(*members, member);
-        else if (is_record(&member.type))
-            list_members(builder, &member.type, member.start, nesting + 1, members);
-    }
-}
 
 static int compare_declared(const void *left, const void *right)
 {
@@ -163,9 +73,9 @@ static u32 divide_record(struct builder *builder, Dwarf_Die *type, const char *p
     AUTO_ARRFREE struct declared *declared = NULL;
     struct member *members = NULL;
 
-    list_members(builder, type, 0, nesting, &declared);
+    type_members(&builder->entries, type, 0, nesting, &declared);
     /* Some members may be missing, and a union would then be named after the others. */
-    if (builder->entries >= MAX_ENTRIES)
+    if (builder->entries >= MAX_TYPE_ENTRIES)
         return NO_PART;
     arrsort(declared, compare_declared);
     for (ptrdiff_t i = 0, next; i < arrlen(declared) && declared[i].start < size; i = next) {
@@ -197,9 +107,9 @@ static u32 divide_array(struct builder *builder, Dwarf_Die *type, const char *pa
 
     if (!type_of(type, &element) || dwarf_child(type, &dimension))
         return NO_PART;
-    for (int i = 0; i < MAX_NESTING && !dwarf_siblingof(&dimension, &dimension); i++)
+    for (int i = 0; i < MAX_TYPE_NESTING && !dwarf_siblingof(&dimension, &dimension); i++)
         deeper = reconcat(deeper, deeper, "[]", NULL);
-    array.stride = size_of(&element);
+    array.stride = type_size(&element);
     if (array.stride && array.stride <= size)
         array.element = divide(builder, &element, deeper, offset, array.stride, nesting + 1);
     return array.element ? add_part(builder->layout, array) : NO_PART;
@@ -209,11 +119,12 @@ static u32 divide_array(struct builder *builder, Dwarf_Die *type, const char *pa
 static u32 divide(struct builder *builder, Dwarf_Die *type, const char *path, u64 offset, u64 size,
                   int nesting)
 {
-    if (nesting > MAX_NESTING)
+    if (nesting > MAX_TYPE_NESTING)
         return NO_PART;
     if (dwarf_tag(type) == DW_TAG_array_type)
         return divide_array(builder, type, path, offset, size, nesting);
-    return is_record(type) ? divide_record(builder, type, path, offset, size, nesting) : NO_PART;
+    return type_is_record(type) ? divide_record(builder, type, path, offset, size, nesting)
+                                : NO_PART;
 }
 
 struct layout *layout_create(struct binary *binary, const struct symbol *variable,
@@ -222,7 +133,7 @@ struct layout *layout_create(struct binary *binary, const struct symbol *variabl
     struct builder builder = {0};
     Dwarf_Die entry, type;
 
-    if (variable->size >= MAX_SIZE ||
+    if (variable->size >= MAX_TYPE_SIZE ||
         !binary_variable_entry(binary, variable, is_thread_local, used_at, &entry) ||
         !type_of(&entry, &type))
         return NULL;

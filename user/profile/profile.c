@@ -202,7 +202,6 @@ void profile_sort(struct profile *profile)
     arrsort(profile->lines, compare_lines);
     arrsort(profile->unknown_accesses, compare_unknown_accesses);
     lock_profile_sort(&profile->locks);
-    root_calls_sort(&profile->root_calls);
 }
 
 void access_counts_add(struct access_counts *sum, const struct access_counts *counts)

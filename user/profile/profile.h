@@ -48,9 +48,10 @@ struct latency_bucket {
 struct call_node {
     u32 id; /* its index in the profile's nodes */
     const char *function, *module, *site;
-    const char *inlined; /* "inner < outer f.c:7" if the site is in inlined code; else NULL */
-    u64 offset;          /* the function's address in its module's file */
-    u32 pid, tid;        /* of a root, if the report is split by thread; else 0 */
+    const char
+        *inlined; /* the calls that the site is in, as "outer f.c:9 › inner f.c:3"; or NULL */
+    u64 offset;   /* the function's address in its module's file */
+    u32 pid, tid; /* of a root, if the report is split by thread; else 0 */
     struct call_node *parent;
     struct call_node **children; /* vector, longest first */
     u64 calls, unwound;

@@ -52,3 +52,20 @@ void root_calls_sort(struct root_calls *calls)
     arrsort(calls->callers, compare_callers);
     arrsort(calls->threads, compare_threads);
 }
+
+u64 slow_call_running_ns(const struct slow_call *call)
+{
+    return call->duration_ns - MIN(call->blocked_ns + call->preempted_ns, call->duration_ns);
+}
+
+const struct slow_node **slow_call_culprit_path(const struct slow_call *call)
+{
+    const struct slow_node **path = NULL;
+
+    for (u32 i = 0; i <= call->culprit; i++) {
+        while (arrlenu(path) > call->tree[i].depth)
+            (void)arrpop(path);
+        arrput(path, &call->tree[i]);
+    }
+    return path;
+}

@@ -75,3 +75,6 @@ struct root_calls {
 
 void root_calls_destroy(struct root_calls *calls);
 void root_calls_sort(struct root_calls *calls);
+u64 slow_call_running_ns(const struct slow_call *call);
+/* A vector of the nodes from the root to the culprit. */
+const struct slow_node **slow_call_culprit_path(const struct slow_call *call);

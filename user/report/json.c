@@ -1,6 +1,6 @@
 /* Written as it goes: a tree of a million nodes would take gigabytes as Jansson objects. */
 #include "user/base/containers.h"
-#include "user/report/json_output.h"
+#include "user/report/json_calls.h"
 
 static void write_root_figures(struct json *json, const struct call_node *root)
 {
@@ -32,6 +32,10 @@ static void write_nodes(struct json *json, struct call_node *const *nodes)
                 node->total_error_ns, node->self_error_ns);
         fprintf(json->out, "\"counted\":%s,\"blocked_ns\":%lu,\"preempted_ns\":%lu",
                 boolean(node->counted), node->blocked_ns, node->preempted_ns);
+        if (node->inlined)
+            fprintf(json->out, ",\"inlined\":%s", quoted(json, node->inlined));
+        if (node->tid)
+            fprintf(json->out, ",\"pid\":%u,\"tid\":%u", node->pid, node->tid);
         if (!node->parent)
             write_root_figures(json, node);
         write_node_memory(json, node);
@@ -67,8 +71,9 @@ void report_json(FILE *out, const struct profile *profile)
         fprintf(out, "%s{\"pid\":%u,\"inner_pid\":%u,\"name\":%s}",
                 separator(process, profile->processes), process->pid, process->inner_pid,
                 quoted(&json, process->name));
-    fputs("],\n\"roots\":", out);
+    fprintf(out, "],\n\"cycles_per_second\":%lu,\"roots\":", profile->cycles_per_second);
     write_nodes(&json, profile->roots);
+    write_root_calls(&json);
     write_memory(&json);
     write_locks(&json);
     fputs("}\n", out);

@@ -2,6 +2,7 @@
 #include "user/base/text.h"
 #include "user/base/containers.h"
 #include "user/base/memory.h"
+#include "user/report/text_calls.h"
 #include "user/report/text_locks.h"
 #include "user/report/text_memory.h"
 
@@ -20,12 +21,15 @@ static struct short_text latency(u64 ns, u64 error_ns, struct text_marks *marks)
 static void print_root(FILE *out, const struct profile *profile, const struct call_node *root,
                        struct text_layout layout, struct text_marks *marks)
 {
+    const struct traced_thread *thread = traced_thread(profile, root->tid);
     u64 error_ns = root->latency_error_ns;
     double total = (double)MAX(root->total_ns, root->blocked_ns + root->preempted_ns);
 
-    fprintf(out, "%s  in %s (%u)   %s   %s%s call%s", root->function, profile->target_name,
-            profile->pid, text_duration(profile->duration_ns).text, root->estimated ? "~" : "",
-            text_count(root->calls).text, root->calls == 1 ? "" : "s");
+    fprintf(out, "%s  in %s (%u)", root->function, profile->target_name, root->pid ?: profile->pid);
+    if (root->tid)
+        fprintf(out, " thread %u%s%s", root->tid, thread ? " " : "", thread ? thread->name : "");
+    fprintf(out, "   %s   %s%s call%s", text_duration(profile->duration_ns).text,
+            root->estimated ? "~" : "", text_count(root->calls).text, root->calls == 1 ? "" : "s");
     if (root->estimated && root->calls_max == UNBOUNDED)
         fprintf(out, " (at least %s)", text_count(root->calls_min).text);
     else if (root->estimated)
@@ -77,6 +81,9 @@ void print_notes_and_marks(FILE *out, const struct profile *profile, const struc
     if (marks->rough_time)
         fputs("~ time: finer than the probes or samples can tell; may be off by more than 10%.\n",
               out);
+    if (marks->cycles_per_second)
+        fprintf(out, "cy: cycles of the time-stamp counter, at %.2f GHz.\n",
+                (double)marks->cycles_per_second / 1e9);
     if (marks->recursion)
         fputs("↻ recursion: its time and callees are in the row of the same name above it.\n", out);
     if (marks->strip)
@@ -108,10 +115,11 @@ static void print_footer(FILE *out, const struct profile *profile, const struct 
 
 void report_text(FILE *out, const struct profile *profile, struct text_layout layout)
 {
-    struct text_marks marks = {0};
+    struct text_marks marks = {.cycles_per_second = layout.cycles ? profile->cycles_per_second : 0};
 
     each (root, profile->roots)
         print_root(out, profile, *root, layout, &marks);
+    print_root_calls(out, profile, layout, &marks);
     print_memory(out, profile, layout, &marks);
     (profile->is_lock_audit ? print_lock_audit : print_lock_list)(out, profile, layout, &marks);
     if (!profile->is_lock_audit && !profile->locks.findings &&

@@ -4,6 +4,7 @@
 #include "user/base/memory.h"
 #include "user/base/text.h"
 
+#include <limits.h>
 #include <string.h>
 
 #define MAX_ROWS 50
@@ -28,9 +29,16 @@ struct table {
     struct text_marks *marks;
 };
 
+struct short_text shown_duration(u64 ns, const struct text_marks *marks)
+{
+    return marks->cycles_per_second
+               ? text_cycles((double)ns * (double)marks->cycles_per_second / 1e9)
+               : text_duration(ns);
+}
+
 struct short_text marked_duration(u64 ns, u64 error_ns, struct text_marks *marks)
 {
-    struct short_text text = text_duration(ns);
+    struct short_text text = shown_duration(ns, marks);
 
     if (error_ns > ns / 10) {
         memmove(text.text + 1, text.text, sizeof text.text - 1);
@@ -194,8 +202,22 @@ static struct short_text extra_figure(const struct profile *profile, const struc
                                : (struct short_text){""};
 }
 
+/* The outermost inlined calls, as far as there is room. */
+static void print_inlined(FILE *out, const char *calls, int room)
+{
+    AUTO_FREE char *text = concat("  via ", calls, NULL);
+
+    for (char *end = strchr(text, '\0'); end > text && text_width(text) > room; end--) {
+        if (text_starts_with(end, " › "))
+            *end = '\0';
+    }
+    if (text_width(text) <= room)
+        fputs(text, out);
+}
+
 static void print_row(FILE *out, const struct row *row, const struct profile *profile,
-                      const struct call_node *root, int label_width, struct text_marks *marks)
+                      const struct call_node *root, int label_width, int room,
+                      struct text_marks *marks)
 {
     const struct call_node *node = row->node;
     bool has_time = !node || !node->recursive;
@@ -224,6 +246,10 @@ static void print_row(FILE *out, const struct row *row, const struct profile *pr
     print_padded(out, row->label, node && *node->site ? -label_width : 0);
     if (node && *node->site)
         fprintf(out, "  %s", short_site(node));
+    if (node && node->inlined)
+        print_inlined(out, node->inlined,
+                      room - MAX(text_width(row->label), label_width) -
+                          text_width(short_site(node)));
     if (node && node->parent && node->preempted_ns > node->total_ns / 2 &&
         node->total_ns > root->total_ns / 100)
         fputs("  (mostly preempted)", out);
@@ -253,7 +279,8 @@ void print_tree(FILE *out, const struct profile *profile, const struct call_node
         print_padded(out, extra_heading(profile), EXTRA_WIDTH);
     fputs("  function\n", out);
     each (row, table.rows) {
-        print_row(out, row, profile, root, label_width, marks);
+        print_row(out, row, profile, root, label_width,
+                  layout.every_row ? INT_MAX : layout.columns - figures_width - 2, marks);
         free(row->label);
     }
     arrfree(table.rows);

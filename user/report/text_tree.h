@@ -7,8 +7,10 @@
 /* What the footer has to explain. */
 struct text_marks {
     bool estimated_count, unknown_count, rough_time, recursion, hidden_rows, strip;
+    u64 cycles_per_second; /* if times are shown in cycles; else 0 */
 };
 
+struct short_text shown_duration(u64 ns, const struct text_marks *marks);
 /* Marked with ~ if the error is more than a tenth of it. */
 struct short_text marked_duration(u64 ns, u64 error_ns, struct text_marks *marks);
 /* An estimate shows no more digits than it can stand behind. */

@@ -5,6 +5,7 @@
 #include "user/base/text.h"
 #include "user/binary/lines.h"
 #include "user/binary/names.h"
+#include "user/binary/scopes.h"
 #include "user/binary/unwind.h"
 #include "user/trace/processes.h"
 #include "user/trace/requests.h"
@@ -42,6 +43,11 @@ bool has_useful_lines(const struct session *session, const struct binary *binary
     return false;
 }
 
+static const char *name_line(struct session *session, struct source_line line)
+{
+    return profile_format(session->profile, "%s:%d", text_base_name(line.path), line.number);
+}
+
 const char *name_code_position(struct session *session, struct binary *binary, u64 address)
 {
     const struct symbol *symbol = symbol_containing(binary_functions(binary), address);
@@ -50,11 +56,52 @@ const char *name_code_position(struct session *session, struct binary *binary, u
 
     if (has_useful_lines(session, binary) && binary_source_line(binary, address, &line) &&
         line.number)
-        return profile_format(session->profile, "%s:%d", text_base_name(line.path), line.number);
+        return name_line(session, line);
     if (!symbol)
         return profile_format(session->profile, "%s+0x%lx", binary->name, address);
     name = name_without_signature(symbol->name);
     return profile_format(session->profile, "%s+0x%lx", name, address - symbol->address);
+}
+
+static struct inlined_call *inlined_calls_at(const struct session *session, struct location code)
+{
+    return has_useful_lines(session, code.module->binary)
+               ? binary_calls_inlined_at(code.module->binary, code.address)
+               : NULL;
+}
+
+const char *name_inlined_calls(struct session *session, const struct context_details *details)
+{
+    u64 point = details->point;
+    AUTO_ARRFREE struct inlined_call *calls = NULL;
+    AUTO_FREE char *text = NULL;
+
+    if (!point || hmgeti(session->inlined_names, point) >= 0)
+        return point ? hmget(session->inlined_names, point) : NULL;
+    calls = inlined_calls_at(session, session->plan->points[point].location);
+    each (call, calls)
+        text = reconcat(text, text ?: "", text ? " › " : "", call->name, " ",
+                        name_line(session, call->from), NULL);
+    hmput(session->inlined_names, point, text ? profile_string(session->profile, text) : NULL);
+    return hmget(session->inlined_names, point);
+}
+
+void name_frame(struct session *session, struct location code, struct named_frame **frames)
+{
+    struct binary *binary = code.module->binary;
+    AUTO_ARRFREE struct inlined_call *calls = inlined_calls_at(session, code);
+    struct named_frame frame = {.module = profile_string(session->profile, binary->name),
+                                .site = name_code_position(session, binary, code.address)};
+
+    while (arrlen(calls)) {
+        struct inlined_call call = arrpop(calls);
+
+        frame.function = profile_string(session->profile, call.name);
+        arrput(*frames, frame);
+        frame.site = name_line(session, call.from);
+    }
+    frame.function = name_function_at(session, binary, code.address);
+    arrput(*frames, frame);
 }
 
 static const char *name_definition(struct session *session, const struct function *function)
@@ -135,6 +182,7 @@ static void describe(struct session *session, const struct context *context,
     if (context->key.callee & CALLEE_IS_ADDRESS)
         id = resolve_target(session, session->processes[context->process], point,
                             context->key.callee & ~CALLEE_IS_ADDRESS);
+    details->tid = context_thread(context);
     details->is_label = id & TARGET_IS_LABEL;
     describe_call(session, point, session->plan->functions[id & ~TARGET_IS_LABEL],
                   !context->key.parent, details);

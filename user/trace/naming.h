@@ -3,6 +3,13 @@
 
 #include "user/trace/session.h"
 
+/* Of a root's context; 0 unless the tree is split by thread. */
+static inline u32 context_thread(const struct context *context)
+{
+    return context->key.parent ? 0
+                               : (context->key.callee & CALLEE_THREAD_MASK) >> CALLEE_THREAD_SHIFT;
+}
+
 /* Valid until the next call. */
 struct context_details *context_details(struct session *session, u32 context);
 /* Fills in the names, once. `callee` is NULL for a signal. */
@@ -16,5 +23,9 @@ bool has_useful_lines(const struct session *session, const struct binary *binary
 /* file:line, or failing that function+0xOFFSET. */
 const char *name_code_position(struct session *session, struct binary *binary, u64 address);
 const char *name_function_at(struct session *session, struct binary *binary, u64 address);
+/* The inlined calls that a call site is in, outermost first and each with its line; or NULL. */
+const char *name_inlined_calls(struct session *session, const struct context_details *details);
+/* Appends the functions that are inlined at `code`, innermost first, and then its own. */
+void name_frame(struct session *session, struct location code, struct named_frame **frames);
 /* symbol or symbol+0xOFFSET, or NULL. */
 const char *name_variable(struct session *session, const struct process *process, u64 address);

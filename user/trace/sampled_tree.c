@@ -8,7 +8,9 @@
 #include "user/base/containers.h"
 #include "user/plan/functions.h"
 #include "user/plan/rivals.h"
+#include "user/trace/callers.h"
 #include "user/trace/governing.h"
+#include "user/trace/long_runs.h"
 #include "user/trace/naming.h"
 #include "user/trace/reads.h"
 #include "user/trace/requests.h"
@@ -20,7 +22,7 @@
 
 struct node_by_key {
     struct sampled_key {
-        u32 parent, point;
+        u32 parent, point; /* for a root, the thread in place of the point */
         const struct function *function;
     } key;
     u32 value;
@@ -56,13 +58,14 @@ static u32 child_of(struct sampled_tree *tree, u32 parent, u32 point, struct fun
 {
     struct sampled_key key = {parent, point, function};
     u32 id = hmget(tree->by_key, key);
-    struct sampled_node node = {.parent = parent, .point = point, .function = function};
+    struct sampled_node node = {.parent = parent, .function = function};
 
     if (id)
         return id;
     if (!tree->nodes)
         arrput(tree->nodes, (struct sampled_node){0});
     node.folds_to = id = arrlen(tree->nodes);
+    *(parent ? &node.point : &node.tid) = point;
     node.depth = parent ? tree->nodes[parent].depth + 1 : 0;
     for (u32 ancestor = parent; ancestor; ancestor = tree->nodes[ancestor].parent) {
         if (tree->nodes[ancestor].function == function)
@@ -73,9 +76,10 @@ static u32 child_of(struct sampled_tree *tree, u32 parent, u32 point, struct fun
     return id;
 }
 
-u32 sampled_root(struct session *session, struct function *root)
+u32 sampled_root(struct session *session, const struct context *context)
 {
-    return child_of(session->sampled, 0, 0, root);
+    return child_of(session->sampled, 0, context_thread(context),
+                    session->plan->functions[(u32)context->key.callee]);
 }
 
 static void arrive_at(struct descent *descent, u32 id)
@@ -248,7 +252,10 @@ static bool follow_stack(struct descent *descent, const struct sample_event *sam
 
     if (index < 0)
         return false;
-    arrive_at(descent, child_of(descent->tree, 0, 0, root));
+    arrive_at(descent,
+              child_of(descent->tree, 0,
+                       descent->session->kernel.slow_calls->splits_threads ? sample->event.tid : 0,
+                       root));
     for (; index >= 0 && !descent->has_stopped; index--) {
         struct function *running = function_running_at(descent->tree, frames[index].code);
         bool in_library_call = descent->function && function_is_runtime(descent->function);
@@ -388,18 +395,28 @@ static void count_sample(struct descent *descent, const struct sample_event *sam
     record_read(descent->session, sample, &node->details, &unused);
 }
 
-void sampled_take_stack(struct session *session, const struct sample_event *sample)
+static void sight_call(struct descent *descent, const struct sample_event *sample)
+{
+    if (sample->event.kind == EVENT_BLOCK ||
+        (sample->event.kind == EVENT_SAMPLE && sample->load.ip))
+        return;
+    if (!sample->root)
+        long_runs_take_stack(descent->session, sample, descent->node,
+                             descent->edge != descent->node);
+    else if (sample->event.kind == EVENT_SAMPLE && descent->node)
+        slow_calls_take_sighting(descent->session, &sample->event,
+                                 (struct sighting){.node = descent->node});
+}
+
+/* Returns the node that the thread is in, or 0. */
+static u32 place_stack(struct session *session, const struct sample_event *sample,
+                       struct stack_frame *frames)
 {
     struct sampled_tree *tree = session->sampled;
     struct descent descent = {.session = session, .tree = tree};
-    struct process *process = session->processes[sample->event.process];
-    struct thread_stack *stack = stack_of(tree, sample->event.tid);
-    AUTO_ARRFREE struct stack_frame *frames = NULL;
     u32 entered_from;
     bool in_extent;
 
-    if (process->program)
-        unwind_stack(session, process, sample, &stack->copy, &frames);
     rewind_to_load(session, sample, frames);
     entered_from = sample->event.kind == EVENT_HIT ? call_of_rival(session, sample, frames) : 0;
     in_extent = follow_stack(&descent, sample, frames);
@@ -414,8 +431,24 @@ void sampled_take_stack(struct session *session, const struct sample_event *samp
         count_hit(&descent, sample);
     else if (in_extent && sample->event.kind == EVENT_SAMPLE)
         count_sample(&descent, sample);
+    sight_call(&descent, sample);
+    return descent.node;
+}
+
+void sampled_take_stack(struct session *session, const struct sample_event *sample)
+{
+    struct sampled_tree *tree = session->sampled;
+    struct process *process = session->processes[sample->event.process];
+    struct thread_stack *stack = stack_of(tree, sample->event.tid);
+    AUTO_ARRFREE struct stack_frame *frames = NULL;
+
+    if (process->program)
+        unwind_stack(session, process, sample, &stack->copy, &frames);
+    if (sample->event.kind == EVENT_CALL_STACK && sample->site != STACK_OF_SLEEPER)
+        callers_take_stack(session, sample, frames);
+    else
+        stack->blocked_in = place_stack(session, sample, frames);
     arrfree(stack->copy.bytes);
-    stack->blocked_in = descent.node;
     if (sample->event.kind != EVENT_BLOCK)
         (void)hmdel(tree->stacks, sample->event.tid);
 }
@@ -425,8 +458,13 @@ void sampled_take_wake(struct session *session, const struct event *event)
     struct sampled_tree *tree = session->sampled;
     struct thread_stack *stack = stack_of(tree, event->tid);
 
-    if (stack->blocked_in)
+    if (stack->blocked_in) {
         tree->nodes[stack->blocked_in].blocked_ns += event->duration_ns;
+        slow_calls_take_sighting(session, event,
+                                 (struct sighting){.ns = event->duration_ns,
+                                                   .kind = SEEN_BLOCKED,
+                                                   .node = stack->blocked_in});
+    }
     arrfree(stack->copy.bytes);
     (void)hmdel(tree->stacks, event->tid);
 }
@@ -435,6 +473,7 @@ static void clear_figures(struct sampled_node *node)
 {
     node->steady_calls = node->window_calls = 0;
     node->samples = node->blocked_ns = node->entries = 0;
+    node->samples_within = node->repeated_samples = 0;
     node->details.tally = 0;
 }
 
@@ -468,7 +507,8 @@ void sampled_revise_guesses(struct session *session)
             arrive_at(&descent, parent);
             descend_to(&descent, node.point, node.function);
         }
-        arrput(home, descent.node ?: child_of(tree, parent, node.point, node.function));
+        arrput(home, descent.node ?: child_of(tree, parent, node.point ?: node.tid, node.function));
+        tree->nodes[id].moved_to = home[id];
         if (home[id] != id)
             move_figures(session, &tree->nodes[id], &tree->nodes[home[id]]);
     }

@@ -17,6 +17,9 @@ struct sampled_node {
     bool has_rivals;
     bool is_guess; /* shown by a stack, under a call whose targets were not known yet */
     u64 samples, blocked_ns;
+    u64 samples_within, repeated_samples; /* with its callees; those that followed another */
+    u32 moved_to;                         /* if it was a wrong guess */
+    u32 tid;                              /* of a root, if the tree is split by thread */
 };
 
 struct sampled_tree {
@@ -35,8 +38,8 @@ void sampled_take_stack(struct session *session, const struct sample_event *samp
 void sampled_take_wake(struct session *session, const struct event *event);
 /* Plans the rivals of what the hot indirect calls have been seen to reach. */
 void sampled_plan_rivals(struct session *session, u32 max_depth);
-/* The node of a root. */
-u32 sampled_root(struct session *session, struct function *root);
+/* The node of a root's context. */
+u32 sampled_root(struct session *session, const struct context *context);
 /* Moves what was put under a guess to where later hits show that it belongs. */
 void sampled_revise_guesses(struct session *session);
 /* Forgets the counts, but not what has been learnt about the code. */

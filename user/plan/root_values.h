@@ -1,0 +1,13 @@
+/* What reading a root's arguments and result asks of its sites. */
+#pragma once
+
+#include "user/plan/plan.h"
+
+/*
+ * Keeps the entry site ahead of whatever changes `wanted`: register bits and WANT_MEMORY. Returns
+ * those that change before the first instruction that can be probed.
+ */
+u32 plan_keep_arguments(struct function *root, u32 wanted);
+void plan_show_result(struct function *root);
+/* As `wanted` above. */
+u32 changes_of(const struct flow *flow, s32 node);

@@ -1,0 +1,6 @@
+#pragma once
+
+#include "user/report/json_output.h"
+
+/* The members `slowest`, `slower`, `callers` and `threads`, each with a comma before it. */
+void write_root_calls(struct json *json);
