@@ -8,6 +8,7 @@
 #include "stacks.h"
 
 #define CALLERS_SENT_IN_FULL 64
+#define LARGEST_BATCH 32 /* of calls in a row from a busy caller that are counted as one */
 #define MAX_CREATORS_SENT 4096
 
 HASH(callers, u64, u64, 1 << 14);
@@ -31,28 +32,38 @@ static __always_inline u64 mixed_in(u64 hash, u64 value)
     return hash ^ hash >> 32;
 }
 
-/* For thread->incoming, before it is pushed. */
-VERIFIED_ONCE int count_caller(struct thread *thread)
+static __always_inline u64 *count_of_caller(u64 key)
 {
+    u64 zero = 0, *count = bpf_map_lookup_elem(&callers, &key);
+
+    if (count)
+        return count;
+    bpf_map_update_elem(&callers, &key, &zero, BPF_NOEXIST);
+    return bpf_map_lookup_elem(&callers, &key);
+}
+
+/* No other thread has this stack, so no count needs to be atomic. */
+VERIFIED_ONCE int record_caller(struct thread *thread, u64 key)
+{
+    u32 random = bpf_get_prandom_u32(), weight, calls = 1;
     struct sample_event *event;
-    u64 key, zero = 0, *count;
-    u32 weight;
+    u64 *count;
 
     if (!thread)
         return 0;
-    key = mixed_in(mixed_in(0, thread->incoming.slot), thread->incoming.return_address);
-    key = mixed_in(key, (u64)thread->epoch << 40 | (u64)thread->process << 20 |
-                            thread->incoming.function);
-    count = bpf_map_lookup_elem(&callers, &key);
-    if (!count) {
-        bpf_map_update_elem(&callers, &key, &zero, BPF_NOEXIST);
-        count = bpf_map_lookup_elem(&callers, &key);
-    }
+    count = thread->call.uncounted ? count_of_caller(thread->call.caller) : NULL;
+    if (count)
+        *count += thread->call.uncounted;
+    calls += key == thread->call.caller ? thread->call.uncounted : 0;
+    thread->call.uncounted = thread->call.batch = 0;
+    thread->call.caller = key;
+    count = count_of_caller(key);
     if (!count)
         return 0;
-    /* No other thread has this stack. */
     weight = (*count)++ / CALLERS_SENT_IN_FULL + 1;
-    if (bpf_get_prandom_u32() % weight)
+    if (weight >= LARGEST_BATCH)
+        thread->call.batch = (random >> 24) % LARGEST_BATCH;
+    if (random % weight >= calls)
         return 0;
     event = begin_call_stack(thread, STACK_OF_CALLER, key);
     if (!event)
@@ -62,6 +73,19 @@ VERIFIED_ONCE int count_caller(struct thread *thread)
     event->root_slot = thread->incoming.slot;
     bpf_ringbuf_submit(event, BPF_RB_NO_WAKEUP);
     return 0;
+}
+
+/* For thread->incoming, before it is pushed. */
+static __always_inline void count_caller(struct thread *thread)
+{
+    u64 key = mixed_in(mixed_in(0, thread->incoming.slot), thread->incoming.return_address);
+
+    key = mixed_in(key, (u64)thread->epoch << 40 | (u64)thread->process << 20 |
+                            thread->incoming.function);
+    if (key == thread->call.caller && thread->call.uncounted < thread->call.batch)
+        thread->call.uncounted++;
+    else
+        record_caller(thread, key);
 }
 
 static __always_inline void report_creator(struct task_struct *parent, u32 parent_pid, u32 tid)

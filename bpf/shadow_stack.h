@@ -101,12 +101,12 @@ static __always_inline void end_root_call(struct thread *thread, const struct fr
 
     if (thread->inherited)
         return;
-    if (ending == ENDED_EARLIER) {
+    if (ending == ENDED_EARLIER)
         COUNT(counters.untimed_roots);
-    } else if (!thread->disturbed_ns || (s64)thread->disturbed_ns * 10 <= duration) {
+    else if (!is_disturbed(thread, duration))
         record_latency(frame->edge, duration);
+    if (ending != ENDED_EARLIER)
         close_account(thread, frame, duration);
-    }
     if (thread->epoch == settings.epoch || settings.sampled)
         COUNT(counters.roots_ended);
     if (thread->window && thread->window == settings.window)

@@ -52,50 +52,37 @@ static __always_inline u64 root_callee(const struct thread *thread, u32 function
     return function | (slow_calls.splits_threads ? (u64)thread->tid << CALLEE_THREAD_SHIFT : 0);
 }
 
-struct posting {
-    struct thread *thread;
-    struct call_storage *storage;
-};
-
-static long post_share(u64 index, struct posting *posting)
+static __always_inline void post_share(struct call_storage *storage, const struct share *share)
 {
-    struct shares_part *ledger = &posting->storage->ledger;
-    const struct share *share;
-    u8 *hint;
-    u64 at;
+    struct shares_part *ledger = &storage->ledger;
+    u8 *hint = &storage->index[share->context % LEDGER_INDEX_SIZE];
+    u64 at = *hint;
 
-    if (index >= JOURNAL_SHARES)
-        return 1;
-    share = &posting->thread->call.summary.shares[index];
-    hint = &posting->storage->index[share->context % LEDGER_INDEX_SIZE];
-    at = *hint;
     barrier_var(at);
     if (at < LEDGER_SHARES && ledger->shares[at].context == share->context &&
         *hint < ledger->head.count) {
         ledger->shares[at].calls += share->calls;
         ledger->shares[at].self_ns += share->self_ns;
-        return 0;
+        return;
     }
     *hint = at = ledger->head.count++;
     barrier_var(at);
     if (at < LEDGER_SHARES)
         ledger->shares[at] = *share;
-    return 0;
 }
 
 /* User space can tell if any is lost, because the times then do not add up. */
 VERIFIED_ONCE int post_journal(struct thread *thread)
 {
-    struct posting posting = {.storage = own_call_storage(BPF_LOCAL_STORAGE_GET_F_CREATE)};
+    struct call_storage *storage = own_call_storage(BPF_LOCAL_STORAGE_GET_F_CREATE);
     struct shares_part *ledger;
 
     if (!thread)
         return 0;
     thread->call.summary.share_count = 0;
-    if (!posting.storage)
+    if (!storage)
         return 0;
-    posting.thread = thread;
-    ledger = &posting.storage->ledger;
+    ledger = &storage->ledger;
     if (ledger->head.call != thread->call.number)
         fill_part(&ledger->head, thread, PART_SHARES);
     if (ledger->head.count > LEDGER_SHARES - JOURNAL_SHARES) {
@@ -103,7 +90,8 @@ VERIFIED_ONCE int post_journal(struct thread *thread)
             bpf_ringbuf_output(&events, ledger, sizeof *ledger, BPF_RB_NO_WAKEUP);
         ledger->head.count = 0;
     }
-    bpf_loop(JOURNAL_SHARES, post_share, &posting, 0);
+    for (u32 i = 0; i < JOURNAL_SHARES; i++)
+        post_share(storage, &thread->call.summary.shares[i]);
     return 0;
 }
 
@@ -158,6 +146,12 @@ static __always_inline void open_account(struct thread *thread)
     call->summary.share_count = call->summary.wait_count = 0;
 }
 
+/* Whether sites that come and go have cost the root call too much for its time to be trusted. */
+static __always_inline bool is_disturbed(const struct thread *thread, s64 duration)
+{
+    return thread->disturbed_ns && (s64)thread->disturbed_ns * 10 > duration;
+}
+
 /* An exchange loses no entry and makes none twice, whatever other threads do meanwhile. */
 static __always_inline void rank_duration(u64 ns)
 {
@@ -189,6 +183,7 @@ VERIFIED_ONCE int report_slow_call(struct thread *thread, const struct frame *ro
         end->head.call = 0;
     end->context = root->edge;
     end->duration_ns = thread->clock - root->began;
+    end->is_disturbed = is_disturbed(thread, end->duration_ns);
     bpf_probe_read_kernel(&end->summary, sizeof end->summary, &thread->call.summary);
     bpf_ringbuf_submit(end, BPF_RB_NO_WAKEUP);
     rank_duration(thread->clock - root->began);
@@ -197,7 +192,8 @@ VERIFIED_ONCE int report_slow_call(struct thread *thread, const struct frame *ro
 
 static __always_inline void close_account(struct thread *thread, const struct frame *root, s64 ns)
 {
-    if (ns <= (s64)slow_calls.threshold_ns)
+    /* What is left after the probes' cost has been taken off may be only their noise. */
+    if (ns <= (s64)slow_calls.threshold_ns || ns < (s64)thread->disturbed_ns)
         return;
     if (slow_calls.threshold_ns)
         COUNT(slow_calls.over_threshold);

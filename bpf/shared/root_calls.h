@@ -98,6 +98,7 @@ struct values_part {
 struct end_part {
     struct call_part head;
     u32 context;
+    bool is_disturbed;
     s64 duration_ns;
     struct call_summary summary;
 };

@@ -39,7 +39,7 @@ struct slow_call {
     u64 start_ns; /* since the trace began */
     u64 duration_ns, blocked_ns, preempted_ns;
     u64 typical_ns;          /* the root's median */
-    bool estimated;          /* the duration is known only from samples */
+    bool estimated;          /* the duration is from samples, or probes took much of it */
     bool tree_is_sampled;    /* so its times are estimates */
     u64 samples;             /* that the tree rests on */
     struct slow_node *tree;  /* vector, never empty: each node, then its children, longest first */

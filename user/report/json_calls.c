@@ -14,8 +14,8 @@ static void write_slow_tree(struct json *json, const struct slow_call *call)
             "{\"function\":%s,\"module\":%s,\"site\":%s,\"calls\":%lu,\"counted\":%s,"
             "\"estimated\":%s,\"total_ns\":%lu,\"self_ns\":%lu,\"typical_ns\":%lu,\"children\":[",
             quoted(json, node->function), quoted(json, node->module), quoted(json, node->site),
-            node->calls, node->calls ? "true" : "false", call->tree_is_sampled ? "true" : "false",
-            node->total_ns, node->self_ns, node->typical_ns);
+            node->calls, boolean(node->calls), boolean(call->tree_is_sampled), node->total_ns,
+            node->self_ns, node->typical_ns);
         for (u32 open = node->depth + 1; open > next_depth; open--)
             fputs(open == next_depth + 1 && next_depth ? "]}," : "]}", json->out);
     }
@@ -30,9 +30,9 @@ static void write_slow_call(struct json *json, const struct slow_call *call)
             "{\"duration_ns\":%lu,\"estimated\":%s,\"typical_ns\":%lu,\"pid\":%u,\"tid\":%u,"
             "\"start_ns\":%lu,\"running_ns\":%lu,\"blocked_ns\":%lu,\"preempted_ns\":%lu,"
             "\"samples\":%lu,\"args\":%s,\"culprit\":[",
-            call->duration_ns, call->estimated ? "true" : "false", call->typical_ns, call->pid,
-            call->tid, call->start_ns, slow_call_running_ns(call), call->blocked_ns,
-            call->preempted_ns, call->samples, arguments);
+            call->duration_ns, boolean(call->estimated), call->typical_ns, call->pid, call->tid,
+            call->start_ns, slow_call_running_ns(call), call->blocked_ns, call->preempted_ns,
+            call->samples, arguments);
     each (node, path)
         fprintf(json->out, "%s%s", node == path ? "" : ",", quoted(json, (*node)->function));
     fputs("],\"waits\":[", json->out);
@@ -45,14 +45,14 @@ static void write_slow_call(struct json *json, const struct slow_call *call)
     fputc('}', json->out);
 }
 
-static void write_stack(struct json *json, const struct named_frame *frames)
+void write_frames(struct json *json, const struct named_frame *frames)
 {
     fputc('[', json->out);
     each (frame, frames)
         fprintf(json->out, "%s{\"function\":%s,\"module\":%s,\"site\":%s}",
                 frame == frames ? "" : ",", quoted(json, frame->function),
                 quoted(json, frame->module), quoted(json, frame->site));
-    fputs("]}", json->out);
+    fputc(']', json->out);
 }
 
 void write_root_calls(struct json *json)
@@ -71,8 +71,9 @@ void write_root_calls(struct json *json)
     each (caller, calls->callers) {
         fprintf(json->out, "%s{\"root\":%s,\"calls\":%lu,\"estimated\":%s,\"stack\":",
                 separator(caller, calls->callers), quoted(json, caller->root), caller->calls,
-                caller->estimated ? "true" : "false");
-        write_stack(json, caller->stack);
+                boolean(caller->estimated));
+        write_frames(json, caller->stack);
+        fputc('}', json->out);
     }
     fputs("],\n\"threads\":[", json->out);
     each (thread, calls->threads) {
@@ -83,7 +84,8 @@ void write_root_calls(struct json *json)
             fprintf(json->out, "\"creator\":%u,\"created_at\":", thread->creator);
         else
             fputs("\"creator\":null,\"created_at\":", json->out);
-        write_stack(json, thread->created_at);
+        write_frames(json, thread->created_at);
+        fputc('}', json->out);
     }
     fputc(']', json->out);
 }

@@ -10,8 +10,8 @@
 #define DURATION_WIDTH 9
 #define DETAIL_INDENT (HEADING_WIDTH + DURATION_WIDTH + 2)
 #define CALLS_WITH_A_TREE 3
-#define SMALLEST_SHARE 0.05 /* of a call, for a row or a wait */
-#define MAX_TREE_ROWS 16
+#define SMALLEST_SHARE 0.1 /* of a call, for a row or a wait */
+#define MAX_TREE_ROWS 12
 #define OUT_OF_THE_ORDINARY 2 /* times the median */
 
 const struct traced_thread *traced_thread(const struct profile *profile, u32 tid)
@@ -80,6 +80,14 @@ static void print_culprit(FILE *out, const struct slow_call *call, struct text_l
     fprintf(out, "%*sin %s%s\n", DETAIL_INDENT, "", way, figures);
 }
 
+/* A row that rests on a sample or two says little. */
+static bool deserves_a_row(const struct slow_call *call, const struct slow_node *node)
+{
+    return node->total_ns >= call->tree[call->culprit].total_ns / (call->culprit ? 1 : 2) ||
+           (matters(call, node->total_ns) &&
+            (!call->samples || node->total_ns > call->duration_ns / call->samples * 5 / 2));
+}
+
 static void print_slow_tree(FILE *out, const struct slow_call *call, struct text_layout layout,
                             struct text_marks *marks)
 {
@@ -88,7 +96,7 @@ static void print_slow_tree(FILE *out, const struct slow_call *call, struct text
     each (node, call->tree) {
         AUTO_FREE char *name = NULL;
 
-        if (!node->depth || (!layout.every_row && !matters(call, node->total_ns)))
+        if (!node->depth || (!layout.every_row && !deserves_a_row(call, node)))
             continue;
         if (rows++ == MAX_TREE_ROWS && !layout.every_row) {
             marks->hidden_rows = true;

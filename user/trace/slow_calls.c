@@ -23,9 +23,9 @@ void slow_calls_start(struct session *session)
 
     session->slow_calls = NEW(struct slow_call_list);
     settings->threshold_ns = options->slower_ns;
-    settings->limit = !options->roots || session->observer->events.write ? 0
-                      : options->slower_ns                               ? MAX_SLOW_CALLS
-                                                                         : KEPT_BY_DEFAULT;
+    settings->limit = options->audits_locks || session->observer->events.write ? 0
+                      : options->slower_ns                                     ? MAX_SLOW_CALLS
+                                                                               : KEPT_BY_DEFAULT;
     settings->reads_values = options->wants_arguments;
     /* Footprints are kept for each thread of one tree, so that they can also be joined. */
     settings->splits_threads = options->by_thread && !options->footprint;
@@ -230,7 +230,10 @@ static void take_end(struct session *session, struct calling_thread *thread,
 {
     const struct call_summary *summary = &end->summary;
     struct kept_call kept = {
-        .call = {.pid = end->head.pid, .tid = end->head.tid, .duration_ns = end->duration_ns},
+        .call = {.pid = end->head.pid,
+                 .tid = end->head.tid,
+                 .duration_ns = end->duration_ns,
+                 .estimated = end->is_disturbed},
         .process = end->head.process,
         .root_context = end->context,
     };

@@ -14,6 +14,7 @@
 
 /* The culprit is the deepest node that has this much of what the call took beyond a typical one. */
 #define CULPRIT_SHARE 0.5
+#define SAMPLES_TO_BLAME 3
 #define LARGEST_LOCK 56
 
 struct branch {
@@ -159,6 +160,18 @@ static double excess_ns(const struct slow_node *node)
     return (double)node->total_ns - (double)node->typical_ns;
 }
 
+/* One sample lands in some leaf by chance; what other calls' samples show too is no chance. */
+static bool can_be_blamed(const struct growth *growth, const struct branch *branch)
+{
+    const struct slow_call *call = &growth->kept->call;
+
+    if (call->preempted_ns > call->duration_ns / 2)
+        return false;
+    return !growth->kept->has_sampled_shares || call->blocked_ns > call->duration_ns / 2 ||
+           call->samples >= SAMPLES_TO_BLAME ||
+           (branch->overall && (double)branch->overall->total_ns >= 2 * branch->total_ns);
+}
+
 static void list_branch(struct growth *growth, struct branch *branch, u32 depth)
 {
     struct slow_call *call = &growth->kept->call;
@@ -170,7 +183,7 @@ static void list_branch(struct growth *growth, struct branch *branch, u32 depth)
     node.typical_ns = typical_time(growth, branch);
     arrput(call->tree, node);
     if (excess_ns(&node) > MAX(excess_ns(call->tree), 0) * CULPRIT_SHARE &&
-        depth > call->tree[call->culprit].depth)
+        depth > call->tree[call->culprit].depth && can_be_blamed(growth, branch))
         call->culprit = arrlen(call->tree) - 1;
     each (child, branch->children)
         list_branch(growth, *child, depth + 1);
