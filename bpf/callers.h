@@ -22,6 +22,7 @@ static __always_inline struct sample_event *begin_call_stack(struct thread *thre
     if (event) {
         event->site = purpose;
         event->target = subject;
+        event->load = (struct sampled_load){0};
     }
     return event;
 }
@@ -68,6 +69,7 @@ VERIFIED_ONCE int record_caller(struct thread *thread, u64 key)
     event = begin_call_stack(thread, STACK_OF_CALLER, key);
     if (!event)
         return 0;
+    bpf_get_current_comm(event->thread_name, sizeof event->thread_name);
     event->window = weight;
     event->root = thread->incoming.function;
     event->root_slot = thread->incoming.slot;

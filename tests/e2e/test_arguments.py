@@ -9,7 +9,7 @@ BUILDS = ["gcc -O0", "gcc -O2", "clang -O0", "clang -O2", "gcc -O2 -m32", "clang
 
 
 def arguments_of(options, build="gcc -O2", *command):
-    events, _ = trace_events(f"{options} -D 0", program("arguments.c", build), *command)
+    events, _ = trace_events(options, program("arguments.c", build), *command)
     found = {}
     for event in events:
         if "args" in event:

@@ -66,9 +66,9 @@ def test_callers_are_counted_by_stack_and_threads_have_their_origin():
         (["serve", "share_out"], 20, False), (["serve", "work"], 11, False),
         (["serve", "serve_a_few"], 7, False)]
     first, worker = sorted(report["threads"], key=lambda thread: thread["creator"] or 0)
-    assert (first["creator"], worker["creator"]) == (None, first["tid"])
+    assert (first["creator"], worker["creator"], worker["name"]) == (None, first["tid"], "worker")
     origin = functions_of(worker["created_at"])
-    assert origin[origin.index("start_worker"):][:3] == ["start_worker", "share_out", "main"]
+    assert "start_worker share_out main" in " ".join(origin), worker
 
 
 def test_threads_get_a_tree_each():

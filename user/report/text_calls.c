@@ -13,6 +13,7 @@
 #define SMALLEST_SHARE 0.1 /* of a call, for a row or a wait */
 #define MAX_TREE_ROWS 12
 #define OUT_OF_THE_ORDINARY 2 /* times the median */
+#define WORTH_A_LINE_NS 20000
 
 const struct traced_thread *traced_thread(const struct profile *profile, u32 tid)
 {
@@ -21,6 +22,15 @@ const struct traced_thread *traced_thread(const struct profile *profile, u32 tid
             return thread;
     }
     return NULL;
+}
+
+static bool has_several_roots(const struct profile *profile)
+{
+    each (root, profile->roots) {
+        if ((*root)->function != profile->roots[0]->function)
+            return true;
+    }
+    return false;
 }
 
 static bool matters(const struct slow_call *call, u64 ns)
@@ -125,7 +135,7 @@ static void print_slow_call(FILE *out, const struct profile *profile, const stru
     fputs("  ", out);
     if (call->arguments)
         fprintf(out, "%s(%s)\n%*s", name, arguments, DETAIL_INDENT, "");
-    else if (arrlen(profile->roots) > 1)
+    else if (has_several_roots(profile))
         fprintf(out, "%s  ", name);
     fprintf(out, "at %s  ", text_duration(call->start_ns).text);
     if (arrlen(profile->root_calls.threads) > 1)
@@ -146,7 +156,7 @@ static ptrdiff_t calls_to_show(const struct root_calls *calls, struct text_layou
 
     each (call, calls->slowest) {
         if (calls->slower_ns || layout.every_row || call->arguments ||
-            (call->duration_ns > OUT_OF_THE_ORDINARY * call->typical_ns &&
+            (call->duration_ns > MAX(OUT_OF_THE_ORDINARY * call->typical_ns, WORTH_A_LINE_NS) &&
              count < CALLS_WITH_A_TREE))
             count = call - calls->slowest + 1;
     }
@@ -178,13 +188,13 @@ static bool print_slowest(FILE *out, const struct profile *profile, struct text_
     return count || calls->slower_ns;
 }
 
-/* As many frames as fit, but none of the C library's start-up code. */
-static void print_stack(FILE *out, const struct named_frame *frames, int used,
-                        struct text_layout layout)
+/* As many frames as fit from `first` on, but none of the code that calls main(). */
+static void print_stack(FILE *out, const struct named_frame *frames,
+                        const struct named_frame *first, int used, struct text_layout layout)
 {
     const char *before = "";
 
-    each (frame, frames) {
+    for (const struct named_frame *frame = first; frame && frame <= &arrlast(frames); frame++) {
         AUTO_FREE char *name = abbreviated(frame->function);
         AUTO_FREE char *text = strchr(frame->site, ':') && !strstr(frame->site, "+0x")
                                    ? concat(before, name, " ", frame->site, NULL)
@@ -210,14 +220,15 @@ static void print_callers(FILE *out, const struct profile *profile, struct text_
 
     each (caller, callers) {
         AUTO_FREE char *calls = call_count(caller->calls, caller->estimated);
-        AUTO_FREE char *root = abbreviated(arrlen(profile->roots) > 1 ? caller->root : "");
+        AUTO_FREE char *root = abbreviated(has_several_roots(profile) ? caller->root : "");
 
         if (!begin_list_row(out, "Called from", caller - callers, arrlen(callers), layout, marks))
             break;
         marks->estimated_count |= caller->estimated;
         print_padded(out, calls, DURATION_WIDTH);
         fprintf(out, "  %s%s", root, *root ? " ← " : "");
-        print_stack(out, caller->stack, DETAIL_INDENT + text_width(root) + 3, layout);
+        print_stack(out, caller->stack, caller->stack, DETAIL_INDENT + text_width(root) + 3,
+                    layout);
     }
 }
 
@@ -252,7 +263,8 @@ static void print_origins(FILE *out, const struct profile *profile, struct text_
             break;
         print_padded(out, text_count(origin->threads).text, DURATION_WIDTH);
         fputs("  ", out);
-        print_stack(out, origin->first->created_at, DETAIL_INDENT, layout);
+        print_stack(out, origin->first->created_at, own_frame(origin->first->created_at),
+                    DETAIL_INDENT, layout);
     }
 }
 

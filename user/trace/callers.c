@@ -3,11 +3,11 @@
 
 #include "user/base/containers.h"
 #include "user/base/memory.h"
-#include "user/target/procfs.h"
 #include "user/trace/naming.h"
 
 #include <bpf/bpf.h>
 #include <math.h>
+#include <string.h>
 
 #define MAX_FRAMES 32
 #define MAX_STACKS (1 << 14)
@@ -87,11 +87,7 @@ static void take_caller(struct session *session, const struct sample_event *samp
     struct caller_total total = hmgets(callers->totals, key.caller);
     double weight = hmget(callers->weights, key) + sample->window;
 
-    if (!thread->name) {
-        AUTO_FREE char *name = process_name((pid_t)thread->key);
-
-        thread->name = profile_string(session->profile, name ?: "");
-    }
+    thread->name = profile_format(session->profile, "%.15s", sample->thread_name);
     if (stack < 0)
         return;
     total = (struct caller_total){key.caller, total.weight + sample->window, total.stacks_sent + 1};
@@ -99,18 +95,38 @@ static void take_caller(struct session *session, const struct sample_event *samp
     hmput(callers->weights, key, weight);
 }
 
+/* clone() has no unwind information at its system call, but in 64-bit code it has no frame. */
+static void unwind_from_clone(struct session *session, const struct sample_event *sample,
+                              const struct stack_copy *stack, struct stack_frame **frames)
+{
+    const struct process *process = session->processes[sample->event.process];
+    struct call_snapshot call = {.slot = sample->registers[R_SP],
+                                 .frame_pointer = sample->registers[R_BP],
+                                 .bytes = stack->bytes,
+                                 .address = stack->address,
+                                 .size = arrlenu(stack->bytes)};
+
+    if (process->program->modules[0]->binary->word != sizeof(u64) || call.size < sizeof(u64) ||
+        call.slot - call.address > call.size - sizeof(u64))
+        return;
+    memcpy(&call.return_address, call.bytes + (call.slot - call.address), sizeof(u64));
+    unwind_from_call(session, process, &call, MAX_FRAMES, frames);
+}
+
 void callers_take_stack(struct session *session, const struct sample_event *sample,
-                        const struct stack_frame *frames)
+                        const struct stack_copy *stack, struct stack_frame **frames)
 {
     struct known_thread *thread;
 
     if (sample->site == STACK_OF_CALLER) {
-        take_caller(session, sample, frames);
+        take_caller(session, sample, *frames);
         return;
     }
+    if (arrlen(*frames) == 1)
+        unwind_from_clone(session, sample, stack, frames);
     thread = known_thread(callers_of(session), sample->event.pid, sample->target);
     thread->creator = sample->event.tid;
-    thread->created_at = find_stack(session->callers, NULL, frames, 0);
+    thread->created_at = find_stack(session->callers, NULL, *frames, 0);
 }
 
 u32 callers_pid_of(struct session *session, u32 tid)

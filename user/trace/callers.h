@@ -5,7 +5,7 @@
 
 /* For the stack of a root's caller or of a thread's creator. */
 void callers_take_stack(struct session *session, const struct sample_event *sample,
-                        const struct stack_frame *frames);
+                        const struct stack_copy *stack, struct stack_frame **frames);
 /* The process of a thread that has called a root; 0 if none is known to. */
 u32 callers_pid_of(struct session *session, u32 tid);
 void callers_reset(struct session *session);

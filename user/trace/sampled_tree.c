@@ -445,7 +445,7 @@ void sampled_take_stack(struct session *session, const struct sample_event *samp
     if (process->program)
         unwind_stack(session, process, sample, &stack->copy, &frames);
     if (sample->event.kind == EVENT_CALL_STACK && sample->site != STACK_OF_SLEEPER)
-        callers_take_stack(session, sample, frames);
+        callers_take_stack(session, sample, &stack->copy, &frames);
     else
         stack->blocked_in = place_stack(session, sample, frames);
     arrfree(stack->copy.bytes);
