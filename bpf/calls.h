@@ -4,6 +4,7 @@
 #include "coroutines.h"
 #include "locate.h"
 #include "requests.h"
+#include "values.h"
 
 struct recipe_run {
     struct thread *thread;
@@ -295,8 +296,10 @@ VERIFIED_ONCE int return_from_function(struct thread *thread, stretch_t stretch)
         return 0;
     registers = &thread->machine.now;
     continuation = frame->flags & FRAME_WANTS_EXIT && !settings.sampled ? call->continuation : 0;
-    if (continuation || frame->flags & FRAME_LOCK) {
+    if (continuation || frame->flags & FRAME_LOCK || gives_root_result(thread, frame)) {
         run_full_recipe(thread, stretch);
+        if (gives_root_result(thread, frame))
+            read_values(thread, thread->frames[0].function, true);
         thread->lock.has_result = register_known(registers, R_AX);
         thread->lock.result = (s32)registers->value[R_AX];
         register_set(registers, R_SP, frame->slot + thread->word, true);

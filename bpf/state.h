@@ -12,6 +12,7 @@
 #include "bpf/shared/evaluator.h"
 #include "bpf/shared/frame.h"
 #include "bpf/shared/records.h"
+#include "bpf/shared/root_calls.h"
 #include "bpf/shared/tables.h"
 
 #define MAX_CHAINED_STRETCHES 16
@@ -43,6 +44,17 @@ struct run_state {
     u32 count, passed;
     struct chained_run chain[CHAINED_RUNS]; /* of the last hit, in order */
     struct run_event event;
+};
+
+struct open_call {
+    u64 slot; /* of the root's return address */
+    u64 paused_at;
+    u64 caller;
+    u32 number;
+    u8 uncounted, batch; /* calls from `caller` */
+    bool pause_blocks;
+    u8 sleeper_sent_in[8];
+    struct call_summary summary;
 };
 
 /* Uprobe programs can be preempted, so all scratch space is here and none is per CPU. */
@@ -97,6 +109,7 @@ struct thread {
 
     struct locking lock;
     struct allocating allocating;
+    struct open_call call;
     struct frame frames[INLINE_FRAMES];
     struct run_state runs;
 };

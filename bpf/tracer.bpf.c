@@ -4,6 +4,7 @@
 #include "exact.h"
 #include "hit.h"
 #include "hooks.h"
+#include "pauses.h"
 #include "samples.h"
 
 #include <bpf/bpf_tracing.h>
@@ -192,7 +193,11 @@ int BPF_PROG(on_switch, bool preempted, struct task_struct *previous, struct tas
         add_pmu_cost(pmu.switch_ns);
     if (thread && ((thread->depth && !thread->in_probe) || (for_tracer && !settings.hold)))
         leave_cpu(thread, blocks, for_tracer);
+    if (thread)
+        begin_pause(thread, previous, blocks && !for_tracer);
     thread = thread_of(next);
+    if (thread)
+        end_pause(thread, next);
     if (thread && thread->off_since)
         return_to_cpu(thread);
     return 0;
@@ -262,6 +267,8 @@ int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
     u32 parent_pid = visible_id(parent->group_leader), pid = visible_id(child), none = 0;
     bool shares_memory = child->mm == parent->mm;
 
+    if (child->pid != child->tgid && is_visible(parent))
+        report_creator(parent, parent_pid, pid);
     if (child->pid != child->tgid || !bpf_map_lookup_elem(&followed_pids, &parent_pid) ||
         !is_visible(parent))
         return 0;

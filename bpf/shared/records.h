@@ -61,11 +61,13 @@ enum event_kind {
     EVENT_RUN, /* a struct run_event */
     EVENT_ALLOCATION,
     EVENT_LOCK,
+    EVENT_CALL_PART, /* see root_calls.h */
     /* The rest are a struct sample_event, after the pieces of its stack if it has one. */
     EVENT_SAMPLE,
     EVENT_HIT,
     EVENT_BLOCK,
     EVENT_LOCK_STACK, /* `target` is its key */
+    EVENT_CALL_STACK,
 };
 
 struct stack_piece {
@@ -82,6 +84,7 @@ struct event {
     u32 context;
     u32 depth;
     u32 lost_before; /* this thread's events that did not fit since its last one */
+    u32 call;        /* the thread's count of its root calls */
     u64 time_ns;
     s64 duration_ns;
     u64 mutex;
@@ -99,7 +102,10 @@ struct sample_event {
     bool makes_call; /* a hit may also, or only, be a function's entry */
     u64 root_slot;
     u64 ip, target;
-    struct sampled_load load; /* of an EVENT_SAMPLE */
+    union {
+        struct sampled_load load; /* of an EVENT_SAMPLE */
+        char thread_name[16];     /* of a STACK_OF_CALLER */
+    };
     u64 registers[R_TLS + 1];
 };
 

@@ -1,9 +1,11 @@
 /* The target's files are untrusted and fnbpf is root, so any bytes go through all that reads them.
  */
 #include "tests/unit/plan_everything.h"
+#include "user/binary/expressions.h"
 #include "user/binary/inlined.h"
 #include "user/binary/layout.h"
 #include "user/binary/names.h"
+#include "user/binary/scopes.h"
 #include "user/binary/thread_locals.h"
 #include "user/plan/functions.h"
 #include "user/plan/next_read.h"
@@ -53,6 +55,25 @@ static void use_each_variable(struct binary *binary, bool is_thread_local)
     }
 }
 
+static void use_each_function(struct binary *binary)
+{
+    static const char *const texts[] = {"arg0", "*arg1", "arg0->next->id", "arg2[1]:str", "ret"};
+
+    each (function, binary_functions(binary)) {
+        AUTO_ARRFREE struct inlined_call *calls =
+            binary_calls_inlined_at(binary, function->address + function->size / 2);
+        struct signature signature = binary_signature(binary, function->address);
+        struct expression expression;
+
+        for (size_t i = 0; i < COUNT_OF(texts); i++) {
+            if (expression_compile(binary, &signature, texts[i], &expression, &(struct error){0}) &&
+                !expression.why_not && expression.format == FORMAT_ENUMERATOR)
+                expression_enumerator(&expression, 1);
+        }
+        arrfree(signature.parameters);
+    }
+}
+
 int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
 {
     AUTO_CLOSE int file = memfd_create("input", 0);
@@ -65,6 +86,7 @@ int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
     binary = binary_create(path, "input", &error);
     if (binary) {
         plan_everything(binary, use_each_site);
+        use_each_function(binary);
         use_each_variable(binary, false);
         use_each_variable(binary, true);
         binary_thread_local_clues(binary);

@@ -167,6 +167,11 @@ struct short_text text_duration(u64 ns)
     return scaled((double)ns, 1000, (const char *const[]){"ns", "µs", "ms", "s", NULL});
 }
 
+struct short_text text_cycles(double cycles)
+{
+    return scaled(cycles, 1000, (const char *const[]){"cy", "kcy", "Mcy", "Gcy", NULL});
+}
+
 struct short_text text_bytes(u64 bytes)
 {
     return scaled((double)bytes, 1024, (const char *const[]){"B", "KiB", "MiB", "GiB", NULL});

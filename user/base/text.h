@@ -29,5 +29,6 @@ struct short_text {
 
 struct short_text text_count(u64 count);
 struct short_text text_duration(u64 ns);
+struct short_text text_cycles(double cycles);
 struct short_text text_bytes(u64 bytes);
 struct short_text text_percent(double part, double whole);

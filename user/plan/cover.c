@@ -12,6 +12,7 @@
 #include "user/plan/flow_analysis.h"
 #include "user/plan/needs.h"
 #include "user/plan/recipes.h"
+#include "user/plan/root_values.h"
 
 #define MAX_STRETCH_INSTRUCTIONS 48
 #define MAX_RIDE_INSTRUCTIONS 24
@@ -369,6 +370,7 @@ s32 entry_node(struct function *function, bool reads_arguments)
         }
         if ((steppable != NO_NODE &&
              (!node_is_straight(node) || length > MAX_STRETCH_INSTRUCTIONS ||
+              (function->kept_at_entry && changes_of(flow, index) & function->kept_at_entry) ||
               (reads_arguments && changes_arguments(flow, index)))) ||
             node->instruction.kind != INSTRUCTION_PLAIN)
             break;

@@ -24,8 +24,9 @@ struct function {
     u64 address;
     char *name;
     u8 flags, lock_operation;
-    u8 needs, placed; /* what is asked of it, and what its sites are chosen for */
-    u32 depth;        /* the fewest calls from a root */
+    u8 needs, placed;  /* what is asked of it, and what its sites are chosen for */
+    u32 depth;         /* the fewest calls from a root */
+    u32 kept_at_entry; /* see plan_keep_arguments() */
     struct flow *flow;
     u64 *labels;
     u32 *tail_calls; /* points */

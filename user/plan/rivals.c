@@ -121,3 +121,24 @@ void plan_rivals(struct function *target, u32 depth)
             add_rival(function_at((struct location){module, mention->function}, NULL, NULL), depth);
     }
 }
+
+u32 plan_entry_site(struct function *function)
+{
+    s32 entry = entry_node(function, false);
+
+    return entry == NO_NODE ? 0 : function->flow->nodes[entry].site;
+}
+
+u32 plan_witness(struct function *function, u32 depth)
+{
+    s32 entry =
+        function->is_rival || function->is_dispatcher ? NO_NODE : entry_node(function, false);
+    u32 site = entry == NO_NODE ? 0 : place_site(function, entry);
+
+    function->is_rival = true;
+    if (site) {
+        function_plan(function)->sites[site].rival_of_depth = depth;
+        mark_changed(function);
+    }
+    return site;
+}

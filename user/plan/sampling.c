@@ -34,7 +34,10 @@ u8 plan_site_roles(const struct plan *plan, u32 id)
     if (!marks_a_bound)
         return entry;
     return entry | (function->needs & NEED_OWN_EXIT ? ROLE_ROOT : 0) |
-           (function->needs & NEED_RESULT ? ROLE_LOCK : 0);
+           (function->needs & NEED_RESULT &&
+                    (function->lock_operation || !(function->needs & NEED_OWN_EXIT))
+                ? ROLE_LOCK
+                : 0);
 }
 
 struct unwind_step plan_unwind_step(struct location code)

@@ -1,7 +1,7 @@
 /* One line of the event stream. Strings are a profile's, so they are printable and stay put. */
 #pragma once
 
-#include "bpf/shared/types.h"
+#include "user/profile/root_calls.h"
 
 enum trace_event_kind {
     TRACE_CALL,
@@ -25,6 +25,7 @@ struct trace_event {
     u64 mutex;
     const char *mutex_name; /* or NULL */
     s64 result;
+    struct named_value *values; /* vector, of a root; the texts last only as long as the event */
 
     u64 ip, address; /* read and write */
     u32 size;

@@ -5,6 +5,7 @@
 #include "user/base/text.h"
 #include "user/report/json_strings.h"
 #include "user/report/report.h"
+#include "user/report/values.h"
 
 #include <string.h>
 
@@ -69,6 +70,15 @@ static inline void put_string(struct event_writer *writer, const char *before, c
     put(writer, writer->json ? json_quoted(&writer->strings, text) : text);
 }
 
+static void put_values(struct event_writer *writer, const struct named_value *values)
+{
+    AUTO_FREE char *text = writer->json ? values_as_json(values) : values_as_text(values);
+
+    put(writer, writer->json ? ",\"args\":" : "(");
+    put(writer, text);
+    put(writer, writer->json ? "" : ")");
+}
+
 static bool is_access(const struct trace_event *event)
 {
     return event->kind == TRACE_READ || event->kind == TRACE_WRITE;
@@ -90,6 +100,8 @@ static void put_json_details(struct event_writer *writer, const struct trace_eve
         put_string(writer, ",\"mutex_name\":", event->mutex_name);
     if (event->has_result)
         put_signed(writer, ",\"result\":", event->result);
+    if (event->values)
+        put_values(writer, event->values);
 }
 
 static void put_json(struct event_writer *writer, const struct trace_event *event)
@@ -154,6 +166,8 @@ static void put_text(struct event_writer *writer, const struct trace_event *even
         put_address(writer, " at ", event->ip);
     } else {
         put_string(writer, " ", event->function);
+        if (event->values)
+            put_values(writer, event->values);
         if (event->mutex_name)
             put_string(writer, " ", event->mutex_name);
         else if (event->has_mutex)

@@ -1,16 +1,10 @@
 #include "user/base/containers.h"
-#include "user/report/json_output.h"
+#include "user/report/json_calls.h"
 
 static void write_stack(struct json *json, const char *key, u32 stack)
 {
-    const struct named_frame *frames = json->profile->locks.stacks[stack];
-
-    fprintf(json->out, "\"%s\":[", key);
-    each (frame, frames)
-        fprintf(json->out, "%s{\"function\":%s,\"module\":%s,\"site\":%s}",
-                frame == frames ? "" : ",", quoted(json, frame->function),
-                quoted(json, frame->module), quoted(json, frame->site));
-    fputc(']', json->out);
+    fprintf(json->out, "\"%s\":", key);
+    write_frames(json, json->profile->locks.stacks[stack]);
 }
 
 static void write_users(struct json *json, const char *key, const struct lock_user *users,

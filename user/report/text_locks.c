@@ -117,7 +117,7 @@ static void print_step(const struct page *page, enum finding_kind kind,
         fprintf(out, "%s ", verbs[kind]);
         print_name(page, step->subject);
     } else if (kind == FINDING_BLOCKED_HOLDING) {
-        fprintf(out, "and slept for %s while others waited", text_duration(ns).text);
+        fprintf(out, "and slept for %s while others waited", shown_duration(ns, page->marks).text);
     } else {
         return;
     }
@@ -195,8 +195,8 @@ void print_lock_list(FILE *out, const struct profile *profile, struct text_layou
             fprintf(out, ", held %s", hold_time(&page, lock).text);
         if (lock->contended)
             fprintf(out, ", waited %s%s in %s wait%s", lock->estimated ? "~" : "",
-                    text_duration(lock->wait.total_ns).text, text_count(lock->contended).text,
-                    lock->contended == 1 ? "" : "s");
+                    shown_duration(lock->wait.total_ns, marks).text,
+                    text_count(lock->contended).text, lock->contended == 1 ? "" : "s");
         if (lock->holders) {
             fputs("; held by ", out);
             print_stack(&page, lock->holders->stack, 1);
@@ -226,10 +226,13 @@ static void print_table(const struct page *page, const struct lock **rows)
     for (ptrdiff_t i = 0; i < shown_of(page, arrlen(rows), MAX_ROWS); i++) {
         const struct lock *lock = rows[i];
 
-        print_padded(out, lock->contended ? text_duration(lock->wait.total_ns).text : "", 10);
+        print_padded(
+            out, lock->contended ? shown_duration(lock->wait.total_ns, page->marks).text : "", 10);
         print_count(page, lock->contended, lock->estimated && lock->contended);
-        print_padded(out, lock->contended ? text_duration(lock->wait.p50_ns).text : "", 10);
-        print_padded(out, lock->contended ? text_duration(lock->wait.p99_ns).text : "", 10);
+        print_padded(
+            out, lock->contended ? shown_duration(lock->wait.p50_ns, page->marks).text : "", 10);
+        print_padded(
+            out, lock->contended ? shown_duration(lock->wait.p99_ns, page->marks).text : "", 10);
         print_count(page, lock->acquired, lock->estimated);
         print_padded(out, lock->released ? hold_time(page, lock).text : "", 11);
         print_padded(out,

@@ -1,5 +1,6 @@
 #include "user/trace/collect.h"
 
+#include "user/base/clock.h"
 #include "user/base/containers.h"
 #include "user/base/text.h"
 #include "user/trace/accesses.h"
@@ -9,6 +10,7 @@
 #include "user/trace/meter.h"
 #include "user/trace/naming.h"
 #include "user/trace/sampled_tree.h"
+#include "user/trace/slow_trees.h"
 
 #include <bpf/bpf.h>
 #include <math.h>
@@ -36,6 +38,9 @@ static void collect_probe_statistics(struct session *session)
         cost_ns *= TRUE_COST_FACTOR;
     session->profile->overhead = MIN(1, cost_ns / (double)session->profile->duration_ns);
     session->profile->budget = session->options->budget ?: session->options->burst_budget;
+    session->profile->cycles_per_second =
+        llround((double)(__builtin_ia32_rdtsc() - session->created_at_cycle) * SECOND /
+                (double)(now_ns() - session->created_at));
     session->profile->is_sampled = session->governing.epoch || audit_has_rested(session);
 }
 
@@ -137,4 +142,5 @@ void collect_profile(struct session *session)
         print_hot_sites(session);
     collect_notes(session);
     profile_finish(session->profile);
+    collect_root_calls(session);
 }

@@ -46,6 +46,28 @@ static double mean_latency(const struct collection *collection, u32 context, dou
     return *timed ? sum / *timed : 0;
 }
 
+/* A thread's part of a hot root's calls is its part of those in windows. */
+static struct root_estimate estimate_of(struct session *session, u32 function, u32 tid)
+{
+    struct root_estimate estimate = hmgets(session->governing.root_estimates, function);
+    double own = 0, all = 0;
+
+    if (!tid)
+        return estimate;
+    for (u32 id = 1; id < kernel_context_count(&session->kernel); id++) {
+        const struct context *context = kernel_context(&session->kernel, id);
+
+        if (context->key.parent || (u32)context->key.callee != function ||
+            context->key.point != session->governing.epoch + WINDOW_EPOCH)
+            continue;
+        all += (double)context->calls;
+        own += context_thread(context) == tid ? (double)context->calls : 0;
+    }
+    estimate.calls *= own ? own / all : 0;
+    estimate.least *= own == all;
+    return estimate;
+}
+
 static void add_root_context(struct collection *collection, u32 id, struct root_totals *totals,
                              struct call_node *node)
 {
@@ -56,7 +78,7 @@ static void add_root_context(struct collection *collection, u32 id, struct root_
     double error_ns = (double)context->probe_ns * TRAP_ERROR;
 
     if (context->key.point != session->governing.epoch) {
-        double calls = hmgets(session->governing.root_estimates, function).calls;
+        double calls = estimate_of(session, function, context_thread(context)).calls;
 
         scale = context->calls ? calls / (double)context->calls : 0;
         time_ns = mean_latency(collection, id, &timed) * calls;
@@ -78,8 +100,7 @@ static void add_root_context(struct collection *collection, u32 id, struct root_
 static void add_root_calls(struct session *session, const struct sampled_node *sampled,
                            struct root_totals *totals, struct call_node *node)
 {
-    struct root_estimate estimate =
-        hmgets(session->governing.root_estimates, sampled->function->id);
+    struct root_estimate estimate = estimate_of(session, sampled->function->id, sampled->tid);
     double spread = rate_spread(&session->governing),
            most = totals->most + estimate.most * (1 + spread);
 
@@ -184,9 +205,7 @@ void collect_sampled_part(struct collection *collection)
             arrput(contexts, id);
     }
     each (id, contexts)
-        sampled_root(
-            session,
-            session->plan->functions[(u32)kernel_context(&session->kernel, *id)->key.callee]);
+        sampled_root(session, kernel_context(&session->kernel, *id));
     totals = NEW_ARRAY(struct root_totals, arrlen(tree->nodes) + 1);
     draft_of = NEW_ARRAY(ptrdiff_t, arrlen(tree->nodes) + 1);
     root_of = NEW_ARRAY(u32, arrlen(tree->nodes) + 1);
@@ -198,15 +217,14 @@ void collect_sampled_part(struct collection *collection)
         if (!kept[id])
             continue;
         describe_call(session, node->point, node->function, !node->parent, &node->details);
+        node->details.tid = node->tid;
         draft_of[id] = find_draft(collection, draft_of[node->parent], &node->details);
         root_of[id] = node->parent ? root_of[node->parent] : id;
         totals[root_of[id]].samples += (double)node->samples;
         totals[root_of[id]].reported_blocked_ns += (double)node->blocked_ns;
     }
     each (id, contexts) {
-        u32 root = sampled_root(
-            session,
-            session->plan->functions[(u32)kernel_context(&session->kernel, *id)->key.callee]);
+        u32 root = sampled_root(session, kernel_context(&session->kernel, *id));
 
         collection->draft_of[*id] = draft_of[root];
         add_root_context(collection, *id, &totals[root], collection->drafts[draft_of[root]].node);

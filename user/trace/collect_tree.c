@@ -5,6 +5,7 @@
 #include "user/plan/flow.h"
 #include "user/profile/percentiles.h"
 #include "user/trace/accesses.h"
+#include "user/trace/callers.h"
 #include "user/trace/collection.h"
 #include "user/trace/naming.h"
 
@@ -22,9 +23,12 @@ ptrdiff_t find_draft(struct collection *collection, ptrdiff_t parent,
                      const struct context_details *details)
 {
     struct call_node *parent_node = parent < 0 ? NULL : collection->drafts[parent].node;
-    struct node_key key = {parent_node, details->function, details->module,
+    struct node_key key = {parent_node,
+                           details->function,
+                           details->module,
                            call_site(collection->session, details),
-                           details->callee ? details->callee->address : 0};
+                           details->callee ? details->callee->address : 0,
+                           details->tid};
     ptrdiff_t known = hmgeti(collection->draft_by_key, key);
     struct call_node *node;
 
@@ -34,7 +38,10 @@ ptrdiff_t find_draft(struct collection *collection, ptrdiff_t parent,
     node->function = details->function;
     node->module = details->module;
     node->site = key.site;
+    node->inlined = name_inlined_calls(collection->session, details);
     node->offset = key.address;
+    node->tid = details->tid;
+    node->pid = details->tid ? callers_pid_of(collection->session, details->tid) : 0;
     node->counted = true;
     arrput(collection->drafts, ((struct draft){.node = node, .parent = parent}));
     hmput(collection->draft_by_key, key, arrlen(collection->drafts) - 1);

@@ -6,7 +6,7 @@
 struct node_key {
     const struct call_node *parent;
     const char *function, *module, *site;
-    u64 address;
+    u64 address, tid;
 };
 
 /* A node while BPF's contexts are merged into it. */

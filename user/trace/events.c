@@ -3,11 +3,13 @@
 #include "user/base/clock.h"
 #include "user/base/containers.h"
 #include "user/trace/allocations.h"
+#include "user/trace/arguments.h"
 #include "user/trace/exact.h"
 #include "user/trace/locks.h"
 #include "user/trace/naming.h"
 #include "user/trace/reads.h"
 #include "user/trace/sampled_tree.h"
+#include "user/trace/slow_calls.h"
 
 #include <bpf/libbpf.h>
 #include <errno.h>
@@ -80,7 +82,9 @@ static void write_event(struct session *session, const struct event *raw)
     if (event.has_mutex)
         event.mutex_name = name_variable(session, session->processes[raw->process], event.mutex);
     announce_context(session, event.context);
+    event.values = slow_calls_event_values(session, raw);
     emit_event(session, &event);
+    values_destroy(event.values);
 }
 
 int handle_event(void *context, void *data, size_t size)
@@ -111,6 +115,8 @@ int handle_event(void *context, void *data, size_t size)
         (session->audit ? locks_take_piece : sampled_take_piece)(session, data);
     else if (raw->kind == EVENT_ALLOCATION)
         allocations_take_record(session, data, size);
+    else if (raw->kind == EVENT_CALL_PART)
+        slow_calls_take_part(session, data, size);
     else if (raw->kind == EVENT_WAKE)
         sampled_take_wake(session, raw);
     else if (size == sizeof(struct sample_event) &&

@@ -134,6 +134,9 @@ bool kernel_load(struct kernel *kernel, struct kernel_needs needs, struct error 
     kernel->ring_bytes = bpf_map__max_entries(skeleton->maps.events);
     kernel->counters = &skeleton->bss->counters;
     kernel->pmu = &skeleton->bss->pmu;
+    kernel->slow_calls = &skeleton->bss->slow_calls;
+    kernel->callers = bpf_map__fd(skeleton->maps.callers);
+    kernel->value_recipes = bpf_map__fd(skeleton->maps.value_recipes);
     kernel->load_program = bpf_program__fd(skeleton->progs.on_load);
     kernel->site_program = bpf_program__fd(on_site);
     kernel->timer_program = bpf_program__fd(skeleton->progs.on_timer);

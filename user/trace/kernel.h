@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bpf/shared/records.h"
+#include "bpf/shared/root_calls.h"
 #include "user/plan/plan.h"
 
 #include <sys/types.h>
@@ -14,6 +15,8 @@ struct kernel {
     volatile struct settings *settings;
     volatile struct counters *counters;
     volatile struct pmu_state *pmu;
+    volatile struct slow_calls *slow_calls;
+    int callers, value_recipes;
     int site_program, timer_program, load_program;
     int targets, biases, latencies, lock_sites, asked, followed_pids, requests, events, costs;
     int allocator_sites;

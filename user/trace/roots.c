@@ -7,6 +7,7 @@
 #include "user/binary/relocations.h"
 #include "user/plan/runtime.h"
 #include "user/trace/allocations.h"
+#include "user/trace/arguments.h"
 #include "user/trace/audit.h"
 #include "user/trace/members.h"
 #include "user/trace/plugging.h"
@@ -141,6 +142,7 @@ void search_new_modules(struct session *session, struct process *process)
         if (search_for(session, pattern, modules, known->searched_modules, *was_found))
             *was_found = known->has_roots = true;
     }
+    arguments_plan(session);
     known->searched_modules = arrlenu(modules);
     if ((known->has_roots || session->audit) && process_has_shadow_stack(process->live_thread)) {
         fail(&error,

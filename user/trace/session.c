@@ -14,6 +14,7 @@
 #include "user/trace/exact.h"
 #include "user/trace/governing.h"
 #include "user/trace/locks.h"
+#include "user/trace/long_runs.h"
 #include "user/trace/mappings.h"
 #include "user/trace/members.h"
 #include "user/trace/meter.h"
@@ -59,6 +60,7 @@ struct session *session_create(const struct trace_options *options,
         .poller = -1,
         .root_was_found = NEW_ARRAY(bool, arrlen(options->roots)),
         .created_at = now_ns(),
+        .created_at_cycle = __builtin_ia32_rdtsc(),
     };
     arrput(session->processes, NULL);
     session->sampled = NEW(struct sampled_tree);
@@ -101,6 +103,7 @@ void session_destroy(struct session *session)
     accesses_destroy(session);
     members_destroy(session);
     mappings_destroy(session);
+    slow_calls_destroy(session);
     ring_buffer__free(session->request_ring);
     ring_buffer__free(session->event_ring);
     allocations_destroy(session);
@@ -129,6 +132,7 @@ void session_destroy(struct session *session)
     arrfree(session->contexts);
     arrfree(session->is_plugged);
     arrfree(session->point_names);
+    hmfree(session->inlined_names);
     free(session->root_was_found);
     free(session);
 }
@@ -180,6 +184,7 @@ static bool load(struct session *session, bool use_classic_uprobes)
         .events = session->observer->events.write,
         .reads = options->reads && !is_exact,
     };
+    slow_calls_start(session);
     session->plan = plan_create(
         (struct plan_settings){
             .max_depth = options->max_depth,
@@ -349,6 +354,7 @@ static void take_full_turn(struct session *session)
     else
         govern(session);
     pmu_keep_to_budget(session);
+    long_runs_govern(session);
     if (!session->plan->settings.is_governed && !session_is_exact(session) &&
         plan_tune(session->plan, settings->cheap_hit_ns + BPF_HIT_NS, settings->stepped_hit_ns))
         commit_plan(session);
@@ -393,6 +399,7 @@ static void warm_up(struct session *session)
         session->kernel.settings->lock_epoch = session->kernel.settings->epoch = ++session->epoch;
     locks_reset(session);
     accesses_reset(session);
+    slow_calls_reset(session);
 }
 
 static bool start(struct session *session)

@@ -57,6 +57,7 @@ struct context_details {
     const char *site; /* see call_site() */
     const struct function *callee;
     u32 point;
+    u32 tid; /* of a root, if the tree is split by thread */
     bool is_root;
     bool announced;
     bool is_label; /* not a call after all */
@@ -170,10 +171,18 @@ struct session {
 
     struct context_details *contexts;
     const char **point_names;
+    struct {
+        u64 key; /* a point */
+        const char *value;
+    } * inlined_names;
+    struct slow_call_list *slow_calls;
+    struct callers *callers;
+    struct root_values *root_values;
     struct accesses *accesses;
     struct mappings *mappings;
 
     u32 epoch; /* of the part of the trace in which every site is in */
+    u64 created_at_cycle;
     u64 created_at, started_at, last_request_at;
     u64 answering_ns; /* spent on requests, for which a launched command waits */
     u64 announced_losses, unheld_children, unprobed_jumps;
