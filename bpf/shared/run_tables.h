@@ -3,8 +3,8 @@
 
 #include "types.h"
 
-#define MAX_RUNS (1 << 19)
-#define MAX_RUN_OPS (1 << 21)
+#define MAX_RUNS (1 << 18)
+#define MAX_RUN_OPS (1 << 20)
 #define MAX_RUN_VALUES 64
 
 struct run {

@@ -60,11 +60,12 @@ static void use_each_function(struct binary *binary)
     static const char *const texts[] = {"arg0", "*arg1", "arg0->next->id", "arg2[1]:str", "ret"};
 
     each (function, binary_functions(binary)) {
-        AUTO_ARRFREE struct inlined_call *calls =
+        struct inlined_call *calls =
             binary_calls_inlined_at(binary, function->address + function->size / 2);
         struct signature signature = binary_signature(binary, function->address);
         struct expression expression;
 
+        arrfree(calls);
         for (size_t i = 0; i < COUNT_OF(texts); i++) {
             if (expression_compile(binary, &signature, texts[i], &expression, &(struct error){0}) &&
                 !expression.why_not && expression.format == FORMAT_ENUMERATOR)

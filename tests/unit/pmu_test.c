@@ -26,7 +26,7 @@
         "ibs_op/caps/ldlat 1"
 #define VIRTUAL "software/type 1", "breakpoint/type 5", "msr/type 8", "uprobe/type 7"
 
-struct finding {
+struct outcome {
     bool found;
     struct load_events events;
     struct error why_not;
@@ -39,10 +39,10 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
 }
 
 /* Each file is its path, a space and its text. */
-static struct finding find_in(const char *const *files)
+static struct outcome find_in(const char *const *files)
 {
     char folder[] = "/tmp/fnbpf-pmus-XXXXXX";
-    struct finding finding;
+    struct outcome finding;
 
     assert_non_null(mkdtemp(folder));
     for (; *files; files++) {
@@ -96,7 +96,7 @@ static void assert_pebs(const struct load_event *kind, u32 type, u64 config, u64
         assert_int_equal(kind->leader.size, 0);
 }
 
-static void assert_found(const struct finding *finding, enum read_source source, size_t count)
+static void assert_found(const struct outcome *finding, enum read_source source, size_t count)
 {
     assert_true(finding->found);
     assert_int_equal(finding->events.source, source);
@@ -105,7 +105,7 @@ static void assert_found(const struct finding *finding, enum read_source source,
 
 TEST(skylake)
 {
-    struct finding finding = FIND(VIRTUAL, INTEL("cpu", "4"), BIG_LOADS("cpu"));
+    struct outcome finding = FIND(VIRTUAL, INTEL("cpu", "4"), BIG_LOADS("cpu"));
 
     assert_found(&finding, READS_PEBS, 1);
     assert_pebs(&finding.events.kinds[0], 4, 0x1cd, 0);
@@ -113,7 +113,7 @@ TEST(skylake)
 
 TEST(sapphire_rapids_needs_a_leader)
 {
-    struct finding finding = FIND(INTEL("cpu", "4"), BIG_LOADS("cpu"), BIG_LEADER("cpu"));
+    struct outcome finding = FIND(INTEL("cpu", "4"), BIG_LOADS("cpu"), BIG_LEADER("cpu"));
 
     assert_found(&finding, READS_PEBS, 1);
     assert_pebs(&finding.events.kinds[0], 4, 0x1cd, 0x8203);
@@ -121,7 +121,7 @@ TEST(sapphire_rapids_needs_a_leader)
 
 TEST(hybrids_have_an_event_for_each_kind_of_core)
 {
-    struct finding two = FIND(ALDER_LAKE), three = FIND(ALDER_LAKE, INTEL("cpu_lowpower", "11"));
+    struct outcome two = FIND(ALDER_LAKE), three = FIND(ALDER_LAKE, INTEL("cpu_lowpower", "11"));
 
     assert_found(&two, READS_PEBS, 2);
     assert_pebs(&two.events.kinds[0], 4, 0x1cd, 0x8203);
@@ -133,7 +133,7 @@ TEST(hybrids_have_an_event_for_each_kind_of_core)
 /* The driver refuses every `exclude` bit, and each filter would hide some loads. */
 TEST(zen_counts_micro_ops_and_filters_nothing)
 {
-    struct finding findings[] = {FIND(ZEN_3), FIND(ZEN_4), FIND(ZEN_5)};
+    struct outcome findings[] = {FIND(ZEN_3), FIND(ZEN_4), FIND(ZEN_5)};
     struct perf_event_attr expected = sampling(11, 1 << 19);
 
     for (size_t i = 0; i < COUNT_OF(findings); i++) {
@@ -143,7 +143,7 @@ TEST(zen_counts_micro_ops_and_filters_nothing)
     }
 }
 
-static void assert_refused(struct finding finding, const char *reason)
+static void assert_refused(struct outcome finding, const char *reason)
 {
     assert_false(finding.found);
     assert_non_null(strstr(finding.why_not.message, reason));
@@ -160,7 +160,7 @@ TEST(machines_without_load_sampling_are_told_why)
 
 TEST(values_go_where_the_format_says)
 {
-    struct finding split = FIND(AMD_CORE, "cpu/events/mem-loads event=0x7a5,umask");
+    struct outcome split = FIND(AMD_CORE, "cpu/events/mem-loads event=0x7a5,umask");
 
     assert_found(&split, READS_PEBS, 1);
     assert_int_equal(split.events.kinds[0].loads.config, 0x7000001a5);
