@@ -5,7 +5,7 @@ import pytest
 from support.programs import program
 from support.tracing import fnbpf, trace, trace_events
 
-BUILDS = ["gcc -O0", "gcc -O2", "clang -O0", "clang -O2", "gcc -O2 -m32", "clang -O0 -m32"]
+BUILDS = ["gcc -O0", "gcc -O2", "clang -O0", "clang -O2", "gcc -O2 -m32", "clang -O0 -m32", "gcc -O0 -m32"]
 
 
 def arguments_of(options, build="gcc -O2", *command):

@@ -25,6 +25,7 @@ struct compiler {
     bool has_type;
     Dwarf_Die type;
     bool is_in_memory; /* at what the recipe gives, plus the offset; else in `start` */
+    bool has_followed;
     s64 offset;
     u32 first_bit, bits; /* of a bit field */
 };
@@ -183,7 +184,7 @@ static bool follow(struct compiler *compiler, const char *end)
             return false;
         compiler->offset = (s64)compiler->expression->constant;
         compiler->expression->constant = 0;
-        compiler->is_in_memory = true;
+        compiler->is_in_memory = compiler->has_followed = true;
     }
     compiler->has_type = type_of(&compiler->type, &compiler->type);
     return compiler->has_type || fail_at(compiler, end, "points to void");
@@ -291,7 +292,7 @@ static bool finish(struct compiler *compiler)
     expression->recipe.is_string = expression->format == FORMAT_STRING;
     expression->enumeration = compiler->type;
     if (is_compound && compiler->is_in_memory &&
-        compiler->expression->recipe.step_count + expression->recipe.is_string) {
+        (compiler->has_followed || expression->recipe.is_string)) {
         /* Its address stands for it. */
         expression->longest_string = size;
         expression->bits = compiler->word * 8;

@@ -8,6 +8,7 @@
 #include "bpf/shared/recipe.h"
 #include "user/base/containers.h"
 #include "user/base/memory.h"
+#include "user/base/text.h"
 #include "user/binary/scopes.h"
 #include "user/binary/symbols.h"
 #include "user/binary/types.h"
@@ -66,6 +67,20 @@ static u64 attribute_of(Dwarf_Die *die, unsigned name)
 }
 
 /* A class with a destructor or a copy constructor of its own is passed by a hidden pointer. */
+static bool is_passed_by_reference(Dwarf_Die *type)
+{
+    Dwarf_Die die;
+
+    if (!type_is_record(type) || attribute_of(type, DW_AT_calling_convention))
+        return attribute_of(type, DW_AT_calling_convention) == DW_CC_pass_by_reference;
+    for (int done = dwarf_child(type, &die); !done; done = dwarf_siblingof(&die, &die)) {
+        if (dwarf_tag(&die) == DW_TAG_subprogram && *(dwarf_diename(&die) ?: "") == '~' &&
+            !dwarf_hasattr(&die, DW_AT_artificial) && !dwarf_hasattr(&die, DW_AT_defaulted))
+            return true;
+    }
+    return false;
+}
+
 static bool may_be_passed_by_reference(Dwarf_Die *record, int *entries)
 {
     Dwarf_Die die;
@@ -162,6 +177,14 @@ static void place_by_convention(struct convention *convention, struct parameter 
     convention->stack_bytes += roundup(size, convention->word);
 }
 
+static void skip_hidden_pointer(struct convention *convention)
+{
+    if (convention->word == sizeof(u64) && convention->integers < COUNT_OF(argument_registers))
+        convention->integers++;
+    else
+        convention->stack_bytes += convention->word;
+}
+
 static void place_result(struct convention *convention, struct parameter *result)
 {
     u8 classes[2] = {0};
@@ -173,10 +196,12 @@ static void place_result(struct convention *convention, struct parameter *result
         result->place = PLACE_NONE;
     else if (classes[1] == CLASS_INTEGER || convention->word < sizeof(u64))
         result->registers[1] = R_DX;
-    /* The caller passes a pointer to where the result goes. */
-    convention->is_followed &= !is_record || whole != CLASS_UNKNOWN;
-    convention->integers += is_record && whole == CLASS_MEMORY;
-    convention->stack_bytes += is_record && convention->word < sizeof(u64) ? convention->word : 0;
+    if (is_record && convention->passes_records &&
+        (whole == CLASS_MEMORY || convention->word < sizeof(u64) ||
+         type_size(&result->type) > 2 * sizeof(u64) || is_passed_by_reference(&result->type)))
+        skip_hidden_pointer(convention);
+    else if (whole == CLASS_UNKNOWN && (is_record || type_size(&result->type) > 2 * sizeof(u64)))
+        convention->is_followed = false;
 }
 
 static u8 register_of(const Dwarf_Op *op, u32 word)
@@ -311,12 +336,42 @@ static void list_parameters(Dwarf_Die *function, Dwarf_Die *parent, u64 entry,
         if (dwarf_tag(&die) != DW_TAG_formal_parameter)
             continue;
         parameter.has_type = type_of(&die, &parameter.type);
-        place_by_convention(convention, &parameter);
-        place_by_dwarf(function, &die, entry, convention->word, &parameter);
+        if (parameter.has_type && is_passed_by_reference(&parameter.type)) {
+            skip_hidden_pointer(convention);
+            parameter.why_not = "a copy behind a hidden pointer";
+        } else {
+            place_by_convention(convention, &parameter);
+            place_by_dwarf(function, &die, entry, convention->word, &parameter);
+        }
         if (!dwarf_formref_die(dwarf_attr(&die, DW_AT_abstract_origin, &attribute), &origin))
             origin = die;
         arrput(*list, ((struct ordered_parameter){dwarf_dieoffset(&origin), parameter}));
     }
+}
+
+static bool has_lost_a_parameter(Dwarf_Die *function)
+{
+    Dwarf_Die die;
+
+    for (int done = dwarf_child(function, &die); !done; done = dwarf_siblingof(&die, &die)) {
+        if (dwarf_tag(&die) == DW_TAG_formal_parameter && !dwarf_hasattr(&die, DW_AT_location))
+            return true;
+    }
+    return false;
+}
+
+/* A function that only its own file calls may get another convention, and keep its name. */
+static bool may_have_own_convention(Dwarf_Die *function, Dwarf_Die *unit, u32 word)
+{
+    Dwarf_Attribute attribute;
+    const char *producer = dwarf_formstring(dwarf_attr(unit, DW_AT_producer, &attribute)) ?: "";
+
+    if (text_starts_with(producer, "GNU"))
+        return word < sizeof(u64) && strstr(producer, " -O") && !strstr(producer, " -O0");
+    /* LLVM says this only of optimised code. In 64-bit code it only takes parameters away. */
+    return (dwarf_hasattr(function, DW_AT_call_all_calls) ||
+            dwarf_hasattr(function, DW_AT_GNU_all_call_sites)) &&
+           (word < sizeof(u64) || has_lost_a_parameter(function));
 }
 
 struct signature binary_signature(struct binary *binary, u64 function)
@@ -335,7 +390,9 @@ struct signature binary_signature(struct binary *binary, u64 function)
         return signature;
     is_rewritten = attribute_of(&die, DW_AT_calling_convention) > DW_CC_program ||
                    (suffix && (strstr(suffix, ".isra") || strstr(suffix, ".part")));
-    convention.is_followed = !is_rewritten && !(suffix && strstr(suffix, ".constprop"));
+    convention.is_followed =
+        !is_rewritten && !(suffix && strstr(suffix, ".constprop")) &&
+        ((symbol && !symbol->is_local) || !may_have_own_convention(&die, &unit, binary->word));
     convention.passes_records = dwarf_srclang(&unit) != DW_LANG_Rust;
     signature.is_known = true;
     signature.result.has_type = type_of(&die, &signature.result.type);

@@ -238,6 +238,19 @@ static bool have_the_same_origin(const struct traced_thread *a, const struct tra
            !memcmp(a->created_at, b->created_at, arrlen(a->created_at) * sizeof *a->created_at);
 }
 
+static const struct named_frame *past_the_library(const struct named_frame *frames)
+{
+    const struct named_frame *first = frames;
+
+    for (const struct named_frame *frame = frames; frame < &arrlast(frames); frame++) {
+        if (strstr(frame->function, "pthread_create") ||
+            text_starts_with(frame->site, "std_thread.h:") ||
+            strstr(frame->function, "::_M_start_thread"))
+            first = frame + 1;
+    }
+    return first;
+}
+
 /* Threads of one pool are one row. */
 static void print_origins(FILE *out, const struct profile *profile, struct text_layout layout,
                           struct text_marks *marks)
@@ -263,7 +276,7 @@ static void print_origins(FILE *out, const struct profile *profile, struct text_
             break;
         print_padded(out, text_count(origin->threads).text, DURATION_WIDTH);
         fputs("  ", out);
-        print_stack(out, origin->first->created_at, own_frame(origin->first->created_at),
+        print_stack(out, origin->first->created_at, past_the_library(origin->first->created_at),
                     DETAIL_INDENT, layout);
     }
 }

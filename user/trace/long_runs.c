@@ -172,8 +172,8 @@ static void look_for_runs(struct session *session, u32 previous, u32 id)
         if (!is_within(nodes, previous, id))
             continue;
         repeats = (double)++node->repeated_samples;
-        if (repeats / samples >= MIN(0.5, 3 * samples / all) && !has_witness && node->function &&
-            !node->function->is_rival && node->function->module &&
+        if (repeats / samples >= MIN((1 + samples / all) / 2, 3 * samples / all) && !has_witness &&
+            node->function && !node->function->is_rival && node->function->module &&
             !function_is_runtime(node->function) && !is_called_often(session, node))
             session->slow_calls->wanted_witness = id;
     }
@@ -280,7 +280,8 @@ void long_runs_govern(struct session *session)
     u32 site;
 
     if (!list->wanted_witness || now_ns() < list->next_trial_at || !session->options->budget ||
-        !session->kernel.has_multi_links || session->kernel.settings->roots_are_steady ||
+        !session->started_at || !session->kernel.has_multi_links ||
+        session->kernel.settings->roots_are_steady ||
         governor->credit_ns < -session->options->budget * TRIAL_INTERVAL_NS)
         return;
     node = &session->sampled->nodes[list->wanted_witness];
