@@ -48,7 +48,7 @@ static void print_states(FILE *out, const struct slow_call *call)
     each (wait, call->waits) {
         if (matters(call, wait->ns))
             fprintf(out, "%s %s %s", wait == call->waits ? "" : ",", wait->lock ? "on" : "in",
-                    wait->lock ?: wait->system_call ?: "a page fault");
+                    wait->lock ?: wait->system_call ?: "a fault or trap");
     }
     if (matters(call, call->preempted_ns))
         fprintf(out, "  preempted %s", text_percent((double)call->preempted_ns, whole).text);
@@ -90,12 +90,12 @@ static void print_culprit(FILE *out, const struct slow_call *call, struct text_l
     fprintf(out, "%*sin %s%s\n", DETAIL_INDENT, "", way, figures);
 }
 
-/* A row that rests on a sample or two says little. */
+/* A row that rests on a few samples says little. */
 static bool deserves_a_row(const struct slow_call *call, const struct slow_node *node)
 {
     return node->total_ns >= call->tree[call->culprit].total_ns / (call->culprit ? 1 : 2) ||
            (matters(call, node->total_ns) &&
-            (!call->samples || node->total_ns > call->duration_ns / call->samples * 5 / 2));
+            (!call->samples || node->total_ns > call->duration_ns / call->samples * 7 / 2));
 }
 
 static void print_slow_tree(FILE *out, const struct slow_call *call, struct text_layout layout,

@@ -16,8 +16,10 @@
 #include "user/trace/sampled_tree.h"
 #include "user/trace/turns.h"
 
-#define TRIAL_INTERVAL_NS (100 * MILLISECOND)
+#define TRIAL_INTERVAL_NS (20 * MILLISECOND)
 #define TRIAL_NS (MILLISECOND / 2)
+#define STRAYS_THAT_END_A_RUN 3
+#define LONGEST_DELAY_NS (3 * SECOND)
 #define SHORTEST_RUN_NS (200 * MICROSECOND)
 
 static bool is_steady(const struct session *session, u32 site)
@@ -143,6 +145,13 @@ static bool run_goes_on(struct session *session, const struct long_run *run, u32
            run->steady_roots == site_gauge(session, run->witness)->steady_roots;
 }
 
+/* A stack that cannot be walked is no proof that the call is over. */
+static bool is_stray(struct long_run *run, u32 node)
+{
+    run->strays = node ? 0 : run->strays + 1;
+    return run->witness && run->strays && run->strays < STRAYS_THAT_END_A_RUN;
+}
+
 static bool is_called_often(struct session *session, const struct sampled_node *node)
 {
     const struct gauge *gauge = site_gauge(session, node->site);
@@ -158,24 +167,31 @@ static bool is_within(const struct sampled_node *nodes, u32 id, u32 ancestor)
     return id == ancestor;
 }
 
-/* Wants a witness for the outermost function in which one sample foretells the next. */
+static bool can_have_witness(struct session *session, const struct sampled_node *node)
+{
+    return node->function && node->function->module && !node->function->is_rival &&
+           !function_is_runtime(node->function) && !is_called_often(session, node);
+}
+
+/* Wants a witness for the function in which one sample best foretells the next. */
 static void look_for_runs(struct session *session, u32 previous, u32 id)
 {
     struct sampled_node *nodes = session->sampled->nodes;
-    double all = (double)MAX(session->kernel.counters->samples_taken, 1);
+    double all = (double)MAX(session->kernel.counters->samples_taken, 1), best = 0;
     bool has_witness = find_witness(session, id, 0);
 
     for (; id && nodes[id].parent; id = nodes[id].parent) {
         struct sampled_node *node = &nodes[id];
-        double repeats, samples = (double)++node->samples_within;
+        double samples = (double)++node->samples_within, by_chance = samples / all, repeating;
 
         if (!is_within(nodes, previous, id))
             continue;
-        repeats = (double)++node->repeated_samples;
-        if (repeats / samples >= MIN((1 + samples / all) / 2, 3 * samples / all) && !has_witness &&
-            node->function && !node->function->is_rival && node->function->module &&
-            !function_is_runtime(node->function) && !is_called_often(session, node))
+        repeating = (double)++node->repeated_samples / samples;
+        if (repeating >= MAX(best, MIN((1 + by_chance) / 2, 3 * by_chance)) && !has_witness &&
+            can_have_witness(session, node)) {
+            best = repeating;
             session->slow_calls->wanted_witness = id;
+        }
     }
 }
 
@@ -231,6 +247,8 @@ void long_runs_take_stack(struct session *session, const struct sample_event *sa
         return;
     }
     thread = untimed_thread(session, sample->event.process, sample->event.tid);
+    if (sample->site != thread->run.witness && is_stray(&thread->run, node))
+        return;
     if (sample->event.kind == EVENT_HIT) {
         take_hit(session, thread, sample, node, is_recursive);
         return;
@@ -243,10 +261,12 @@ void long_runs_take_stack(struct session *session, const struct sample_event *sa
             open_run(session, thread, witness, time_ns, false);
     }
     thread->run.last_seen_at = time_ns;
-    if (node)
-        add_sighting(thread, (struct sighting){.time_ns = time_ns, .node = node});
-    else
+    if (!node) {
         arrclear(thread->sightings);
+        return;
+    }
+    add_sighting(thread, (struct sighting){.time_ns = time_ns, .node = node});
+    session->slow_calls->in_a_call_at = time_ns;
 }
 
 void long_runs_take_pause(struct session *session, const struct pause_part *pause)
@@ -272,6 +292,20 @@ void long_runs_take_pause(struct session *session, const struct pause_part *paus
     }
 }
 
+bool long_runs_explain_lull(struct session *session)
+{
+    struct slow_call_list *list = session->slow_calls;
+    u64 now = now_ns();
+
+    if (now - list->in_a_call_at > 8 * session->sample_period_ns)
+        return false;
+    if (now - list->last_lull_at > SECOND)
+        list->first_lull_at = now;
+    /* If it goes on, long calls are now the rule. */
+    list->last_lull_at = now - list->first_lull_at < LONGEST_DELAY_NS ? now : 0;
+    return list->last_lull_at;
+}
+
 void long_runs_govern(struct session *session)
 {
     struct slow_call_list *list = session->slow_calls;
@@ -281,8 +315,7 @@ void long_runs_govern(struct session *session)
 
     if (!list->wanted_witness || now_ns() < list->next_trial_at || !session->options->budget ||
         !session->started_at || !session->kernel.has_multi_links ||
-        session->kernel.settings->roots_are_steady ||
-        governor->credit_ns < -session->options->budget * TRIAL_INTERVAL_NS)
+        session->kernel.settings->roots_are_steady)
         return;
     node = &session->sampled->nodes[list->wanted_witness];
     list->wanted_witness = 0;
@@ -293,5 +326,6 @@ void long_runs_govern(struct session *session)
     apply_roles(session);
     take_turn(session, TRIAL_NS);
     settle_accounts(session);
-    list->next_trial_at = now_ns() + TRIAL_INTERVAL_NS;
+    /* It is made even on credit, because the call will not wait; so trials get ever rarer. */
+    list->next_trial_at = now_ns() + TRIAL_INTERVAL_NS * ++list->trials;
 }

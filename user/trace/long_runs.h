@@ -8,5 +8,7 @@ void long_runs_take_stack(struct session *session, const struct sample_event *sa
                           bool is_recursive);
 void long_runs_take_pause(struct session *session, const struct pause_part *pause);
 void long_runs_close(struct session *session, struct calling_thread *thread);
-/* Once a turn: puts in a witness, if one is wanted and the budget allows. */
+/* Whether the root seems to be called rarely only because a long call is under way. */
+bool long_runs_explain_lull(struct session *session);
+/* Once a turn: puts in a witness, if one is wanted. */
 void long_runs_govern(struct session *session);

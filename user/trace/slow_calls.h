@@ -20,6 +20,7 @@ struct sighting {
 /* Sightings that a witness shows to be of one call; see long_runs.c. */
 struct long_run {
     u32 witness; /* a site; 0 if no run is open */
+    u32 strays;  /* stacks in a row that showed no root */
     u64 began_at, last_seen_at, proven_from;
     u64 lost_events;
     double steady_roots;
@@ -54,7 +55,8 @@ struct slow_call_list {
 
     struct id_by_address *sleeping_places, *entry_witnesses;
     u32 wanted_witness; /* a sampled node */
-    u64 next_trial_at;
+    u64 trials, next_trial_at;
+    u64 in_a_call_at, first_lull_at, last_lull_at;
 };
 
 /* Once BPF is loaded. */
