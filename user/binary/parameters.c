@@ -155,7 +155,7 @@ static void place_by_convention(struct convention *convention, struct parameter 
     parameter->why_not = PLACE_UNKNOWN;
     if (!convention->is_followed)
         return;
-    size = type_size(&parameter->type);
+    size = MAX(type_size(&parameter->type), 1);
     if (convention->word == sizeof(u64) && whole != CLASS_MEMORY &&
         convention->integers + integers <= COUNT_OF(argument_registers) &&
         convention->vectors + vectors <= VECTOR_ARGUMENTS) {
