@@ -1,6 +1,7 @@
 /* Gives the slowest calls their names, and sets each against the typical call. */
 #include "user/trace/slow_trees.h"
 
+#include "user/base/clock.h"
 #include "user/base/containers.h"
 #include "user/base/memory.h"
 #include "user/trace/arguments.h"
@@ -165,7 +166,8 @@ static bool can_be_blamed(const struct growth *growth, const struct branch *bran
 {
     const struct slow_call *call = &growth->kept->call;
 
-    if (call->preempted_ns > call->duration_ns / 2)
+    if (call->preempted_ns > call->duration_ns / 2 &&
+        call->duration_ns < call->preempted_ns + MILLISECOND)
         return false;
     return !growth->kept->has_sampled_shares || call->blocked_ns > call->duration_ns / 2 ||
            call->samples >= SAMPLES_TO_BLAME ||
