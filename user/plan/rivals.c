@@ -135,6 +135,8 @@ u32 plan_witness(struct function *function, u32 depth)
         function->is_rival || function->is_dispatcher ? NO_NODE : entry_node(function, false);
     u32 site = entry == NO_NODE ? 0 : place_site(function, entry);
 
+    /* Nobody has looked for jumps to it, so its entries must not be counted as calls. */
+    function->is_jumped_to |= !function->is_rival;
     function->is_rival = true;
     if (site) {
         function_plan(function)->sites[site].rival_of_depth = depth;

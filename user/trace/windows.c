@@ -4,6 +4,7 @@
 #include "user/base/containers.h"
 #include "user/trace/events.h"
 #include "user/trace/governing.h"
+#include "user/trace/long_runs.h"
 #include "user/trace/meter.h"
 #include "user/trace/sampled_tree.h"
 #include "user/trace/turns.h"
@@ -164,7 +165,7 @@ static void measure_rate(struct session *session)
     load = (double)(calls + 2) *
            fmax(governing->root_call_ns, 2.0 * session->kernel.settings->cheap_hit_ns) /
            (double)(now_ns() - began);
-    if (load < session->options->budget / 10)
+    if (load < session->options->budget / 10 && !long_runs_explain_lull(session))
         make_root_steady(session);
 }
 
