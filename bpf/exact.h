@@ -9,6 +9,7 @@
 
 #include "bpf/shared/runs.h"
 
+#define STORES_PAST_A_BRANCH 11
 #define MAX_RUN_STEPS (4 * CHAINED_RUNS)
 
 TABLE(runs, struct run, 1);
@@ -46,6 +47,21 @@ static long run_next_exact_op(u32 index, struct recipe_run *recipe)
     return 0;
 }
 
+/* A branch is the cheapest place for a site, so it gets one unless the runs after it have all they
+ * need. */
+static __always_inline u64 doubts_about_branch(const struct machine *machine)
+{
+    u32 stores = machine->now.store_count;
+    bool is_known = (machine->now.known & GENERAL_REGISTERS) == GENERAL_REGISTERS &&
+                    stores <= STORES_PAST_A_BRANCH;
+
+    if (bpf_get_current_task_btf()->signal->nr_threads > 1 || settings.has_company)
+        return UNKNOWN_WAY_ON | UNKNOWN_WITH_COMPANY;
+    for (u32 i = 0; is_known && i < STORES_PAST_A_BRANCH && i < stores; i++)
+        is_known = machine->stores[i].known;
+    return is_known ? 0 : UNKNOWN_WAY_ON;
+}
+
 static __always_inline void evaluate_run(struct thread *thread, const struct run *run)
 {
     struct recipe_run recipe = {thread, run->first_op};
@@ -56,6 +72,8 @@ static __always_inline void evaluate_run(struct thread *thread, const struct run
     if (run->goes_on && (!register_known(registers, R_TARGET) || !register_known(registers, R_SP) ||
                          thread->runs.count >= CHAINED_RUNS - 2))
         thread->runs.event.unknown |= UNKNOWN_WAY_ON;
+    if (run->predicts)
+        thread->runs.event.unknown |= doubts_about_branch(&thread->machine);
 }
 
 VERIFIED_ONCE int send_run(struct thread *thread)

@@ -273,6 +273,7 @@ int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
         !is_visible(parent))
         return 0;
     bpf_map_update_elem(&followed_pids, &pid, &none, BPF_ANY);
+    settings.has_company |= !shares_memory;
     if (!shares_memory) {
         inherit_extent(parent, child);
         report_fork(parent_pid, pid);

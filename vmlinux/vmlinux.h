@@ -48,6 +48,7 @@ struct k_sigaction {
 };
 
 struct signal_struct {
+    int nr_threads;
     unsigned int flags;
 };
 

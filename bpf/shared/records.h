@@ -177,8 +177,9 @@ struct settings {
     u32 epoch;     /* tells the contexts of the warm-up from those that count; 0 is "off" */
     bool hold;     /* a thread may wait for the answer to its request */
     bool events, is_exact;
-    bool is_resting; /* between the bursts of an exact trace */
-    bool reads;      /* from timer samples */
+    bool has_company; /* the target has forked, and may share memory */
+    bool is_resting;  /* between the bursts of an exact trace */
+    bool reads;       /* from timer samples */
 
     u32 tracking; /* of allocations */
     u32 lost_allocations;

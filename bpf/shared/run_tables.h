@@ -19,6 +19,7 @@ struct run {
     bool is_live;       /* no site has been put into it since it was compiled */
     bool goes_on;       /* to R_TARGET, with every register up to date; else a site comes next */
     bool awaits_count;  /* the site at R_TARGET tells how often its last instruction repeated */
+    bool predicts;      /* it ends with a branch that has no site */
     bool is_unseen;     /* it stands for code that cannot be probed */
 };
 
@@ -36,6 +37,8 @@ enum {
 
 /* Among the bits for unknown values: the run cannot go on. */
 #define UNKNOWN_WAY_ON (1UL << 63)
+/* Likewise: another thread could change what a branch depends on. */
+#define UNKNOWN_WITH_COMPANY (1UL << 62)
 
 /* Only as many values are sent as there are. */
 struct run_event {

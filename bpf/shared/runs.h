@@ -1,7 +1,8 @@
 /*
- * The exact trace. Every branch and call that the extent reaches has a site. A *run* is the code
- * from a site, or from wherever a call, jump or return leads, up to the next of these. Its recipe
- * reports a few values, from which user space gets the address of each access.
+ * The exact trace. Every call and backward branch that the extent reaches has a site, and so has
+ * any other branch that a recipe cannot safely decide. A *run* is the code from a site, or from
+ * wherever a call, jump or return leads, up to the next of these. Its recipe reports a few values,
+ * from which user space gets the address of each access.
  */
 #pragma once
 

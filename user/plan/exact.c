@@ -7,6 +7,8 @@
 #include "user/plan/recipes.h"
 
 #define MAX_RUN_INSTRUCTIONS 512
+#define STORES_IN_A_PREDICTED_BLOCK 7
+#define OPS_IN_A_PREDICTED_BLOCK 40 /* more would cost as much as a trap */
 
 struct compilation {
     struct run_origin origin;
@@ -15,10 +17,37 @@ struct compilation {
     bool has_jumped;
 };
 
-static bool always_has_site(const struct node *node)
+/* Whether its own block gives no reason for a site. BPF has the last word. */
+static bool can_be_predicted(const struct flow *flow, s32 branch)
 {
-    return node_is_cheap(node) &&
-           (node->instruction.kind == INSTRUCTION_BRANCH || node_is_call(node));
+    AUTO_ARRFREE struct recipe_op *ops = NULL;
+    const struct node *node = &flow->nodes[branch];
+    int stores = 0;
+    s32 first = branch;
+
+    /* Every loop needs a site, or a recipe would run far ahead of the thread. */
+    if (node->flags & NODE_LEAVES || node->instruction.target <= node->instruction.address)
+        return false;
+    while (flow->nodes[first].previous != NO_NODE &&
+           flow->nodes[flow->nodes[first].previous].instruction.kind == INSTRUCTION_PLAIN)
+        first = flow->nodes[first].previous;
+    flow_translate(flow, first, branch, &ops);
+    each (op, ops)
+        stores += op->code == OP_FORGET_MEMORY || (op->code == OP_STORE && op->dst == R_UNKNOWN)
+                      ? MAX_PENDING_STORES
+                      : op->code == OP_STORE;
+    return stores <= STORES_IN_A_PREDICTED_BLOCK && arrlen(ops) <= OPS_IN_A_PREDICTED_BLOCK &&
+           recipe_gives(ops, GENERAL_REGISTERS | REGISTER_BIT(R_FLAGS));
+}
+
+static bool needs_site(const struct function *function, s32 index)
+{
+    const struct node *node = &function->flow->nodes[index];
+
+    if (!node_is_cheap(node) || node->instruction.kind != INSTRUCTION_BRANCH)
+        return node_is_cheap(node) && node_is_call(node);
+    return node->site || !function_plan(function)->settings.predicts_branches ||
+           !can_be_predicted(function->flow, index);
 }
 
 /* One link for a whole function costs less than one for each site as it is reached. */
@@ -30,7 +59,7 @@ static void place_sites_ahead(struct function *function)
         return;
     function->has_branch_sites = true;
     each (node, function->flow->nodes) {
-        if (always_has_site(node))
+        if (needs_site(function, (s32)(node - function->flow->nodes)))
             place_site(function, (s32)(node - function->flow->nodes));
     }
 }
@@ -120,6 +149,9 @@ static u64 add_instruction(struct compilation *c, s32 index, bool is_its_site, b
     run_builder_add(&c->builder, code, &plain);
     if (plain.kind == INSTRUCTION_CALL || plain.kind == INSTRUCTION_INDIRECT_CALL)
         hmput(function->module->caller_at, next, function->id);
+    c->run.predicts = plain.kind == INSTRUCTION_BRANCH && node_is_cheap(node);
+    if (c->run.predicts)
+        hmput(function->module->predicted_branches, plain.address, true);
     if (plain.kind != INSTRUCTION_PLAIN)
         c->run.goes_on = true;
     else if (repeats_until(c, plain.address))
@@ -138,7 +170,7 @@ static void walk(struct compilation *c, u64 address, bool taken)
         const struct node *node = index == NO_NODE ? NULL : &function->flow->nodes[index];
 
         /* BPF needs the stack pointer from just before it is loaded. */
-        if (node && (always_has_site(node) ||
+        if (node && (needs_site(function, index) ||
                      (node_can_be_probed(node) && changes_stacks(function, index))))
             place_site(function, index);
         if (!is_its_site && hmget(function->module->site_at, address))
@@ -266,6 +298,14 @@ void plan_split_run(struct plan *plan, u32 id, u64 unknown)
 
     if (!plan->tables.runs[id].is_live)
         return;
+    if (unknown & UNKNOWN_WITH_COMPANY) {
+        each (function, plan->settings.predicts_branches ? plan->functions : NULL) {
+            if (*function)
+                (*function)->has_branch_sites = false;
+        }
+        plan->settings.predicts_branches = false;
+        place_sites_ahead(run->function);
+    }
     each (access, run->accesses) {
         while (run->instructions[position] != access->instruction)
             position++;
@@ -297,9 +337,13 @@ void plan_retire_split_runs(struct plan *plan)
         const struct function *function = plan->sites[id].function;
         struct site *site = &plan->tables.sites[id];
 
-        /* No run goes past one of these. */
+        /* No run goes past a call, or a branch that it does not predict. */
         if (!function ||
-            always_has_site(&function->flow->nodes[flow_node_at(function->flow, site->address)]))
+            (site->flags & SITE_BRANCH
+                 ? !hmget(function->module->predicted_branches, site->address)
+                 : !(site->flags & SITE_STEPPED) &&
+                       node_is_call(
+                           &function->flow->nodes[flow_node_at(function->flow, site->address)])))
             continue;
         for (u32 run = 1; run < MIN(arrlenu(plan->runs), MAX_RUNS); run++) {
             if (!run_holds(&plan->tables.runs[run], site->address) ||

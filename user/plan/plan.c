@@ -36,6 +36,7 @@ static void module_destroy(struct module *module)
     hmfree(module->needless_closers);
     hmfree(module->owner_of_part);
     hmfree(module->caller_at);
+    hmfree(module->predicted_branches);
     arrfree(module->mentions);
     free(module);
 }

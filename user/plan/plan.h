@@ -52,6 +52,7 @@ struct module {
     struct id_by_address *site_at, *point_at, *function_at, *function_in_slot;
     struct id_by_address *unchained_calls; /* their continuations have been given up */
     struct id_by_address *needless_closers;
+    struct id_by_address *predicted_branches;
     struct id_by_address *caller_at;     /* by return address, in an exact trace */
     struct id_by_address *owner_of_part; /* by the start of a cold part */
     struct mention *mentions;            /* of its functions' addresses */
@@ -87,6 +88,7 @@ struct plan_settings {
     bool target_waits; /* for the probes of a function that it is about to call */
     bool is_short_of_cpu; /* so planning ahead costs the target */
     bool is_exact, with_writes;
+    bool predicts_branches;   /* for as long as no other thread could change what they depend on */
     bool audits_locks;        /* with sites of their own, so the tree leaves them alone */
     u32 sites_ahead_if_exact; /* past that many, a branch gets its site only when it is reached */
     const struct pattern *leaves;    /* vector */

@@ -44,8 +44,8 @@ void run_builder_destroy(struct run_builder *builder)
 
 bool run_builder_has_room(const struct run_builder *builder)
 {
-    /* The last two are a count that comes later, and the bit that is no value's. */
-    return arrlen(builder->values) + VALUES_OF_AN_INSTRUCTION < MAX_RUN_VALUES - 2 &&
+    /* The last three are a count that comes later, and the bits that are no value's. */
+    return arrlen(builder->values) + VALUES_OF_AN_INSTRUCTION < MAX_RUN_VALUES - 3 &&
            arrlen(builder->ops) < MAX_BUILT_OPS;
 }
 

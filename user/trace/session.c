@@ -194,6 +194,7 @@ static bool load(struct session *session, bool use_classic_uprobes)
             .is_short_of_cpu = session->meter.crowded_cpus,
             .is_exact = is_exact,
             .with_writes = options->footprint,
+            .predicts_branches = options->command,
             .sites_ahead_if_exact = kernel->has_multi_links ? MAX_SITES / 2 : 0,
             .target_waits = options->command && !options->budget && kernel->has_multi_links,
             .leaves = options->leaves,
