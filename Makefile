@@ -98,8 +98,9 @@ test-kernels:
 	@[ -n "$(PROGRAMS_ARE_BUILT)" ] || $(PYTHON) -m pytest tests/e2e -m 'not timed' $(TESTS) >/dev/null || true
 	@$(MAKE) -O -k test-kernel-6.1 test-kernel-6.12
 
+SAME_ON_ANY_KERNEL := captures exports page tui
 test-kernel-%:
-	tests/kernels/run $* tests/e2e $(TESTS)
+	tests/kernels/run $* tests/e2e $(SAME_ON_ANY_KERNEL:%=--ignore=tests/e2e/test_%.py) $(TESTS)
 
 build/fuzz: tests/fuzz/binary_fuzzer.c $(PURE_SOURCES) $(wildcard user/*/*.h bpf/shared/*.h)
 	$(CLANG) $(HOST_FLAGS) $(SANITIZE) -fno-sanitize=shift-base -fsanitize=fuzzer -o $@ \

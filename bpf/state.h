@@ -291,9 +291,11 @@ static __always_inline bool is_visible(struct task_struct *task)
 
 static __always_inline struct thread *create_thread(struct task_struct *task)
 {
-    struct thread *thread =
-        bpf_task_storage_get(&threads, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
+    struct thread *thread = NULL;
 
+    /* The kernel allocates without waiting, so it fails while another CPU has the allocator. */
+    for (int tries = 0; tries < 16 && !thread; tries++)
+        thread = bpf_task_storage_get(&threads, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
     if (!thread) {
         COUNT(counters.lost_frames);
         return NULL;

@@ -58,7 +58,7 @@ struct thread_info {
 
 struct task_struct {
     struct thread_info thread_info;
-    unsigned int __state;
+    unsigned int __state; /* NOLINT(bugprone-reserved-identifier): the kernel's name */
     unsigned int on_cpu;
     int pid;
     int tgid;

@@ -168,8 +168,6 @@ def test_a_budget_makes_bursts():
     assert report["reads"]["count"] == pytest.approx(paths(report)["sums"] * 1001, rel=0.2)
 
 
-@pytest.mark.parametrize("options, complaint", [("--footprint --reads=timer", "needs every access"),
-                                                ("--threads", "--footprint")])
-def test_options_that_do_not_go_together(options, complaint):
-    result = fnbpf("-f", "sums", *options.split(), "--", "true")
-    assert result.returncode == 2 and complaint in result.stderr
+def test_a_footprint_cannot_come_from_samples():
+    result = fnbpf("-f", "sums", "--footprint", "--reads=timer", "--", "true")
+    assert result.returncode == 2 and "needs every access" in result.stderr

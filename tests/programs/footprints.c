@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <ucontext.h>
 
@@ -139,9 +140,13 @@ static void run_files_in_a_crowd(char **paths)
 /* Maps more than the kernel can report while fnbpf is stopped. */
 static void run_files_after_a_storm(char **paths)
 {
+    int fd = open(paths[3], O_RDONLY);
+
+    map_in_place(paths[3], 0);
     wait_for_line();
+    /* Not through libc, whose mmap() is probed and would wait for fnbpf. */
     for (int i = 0; i < 20000; i++)
-        map_in_place(paths[3], 0);
+        syscall(SYS_mmap, place, PAGE, PROT_READ, MAP_PRIVATE | MAP_FIXED, fd, 0);
     map_in_place(paths[0], 0);
     wait_for_line();
     sink = get(place, 8, 1);

@@ -168,10 +168,14 @@ static void place_by_convention(struct convention *convention, struct parameter 
         convention->vectors += vectors;
         return;
     }
-    if (convention->word == sizeof(u64))
-        convention->stack_bytes =
-            roundup(convention->stack_bytes, MAX(attribute_of(&parameter->type, DW_AT_alignment),
-                                                 type_is_record(&parameter->type) ? 1 : size));
+    if (convention->word == sizeof(u64)) {
+        u64 stated = attribute_of(&parameter->type, DW_AT_alignment);
+        u64 natural = type_is_record(&parameter->type) ? 1 : size;
+        u64 alignment = MAX(stated, natural);
+
+        if (alignment > 1)
+            convention->stack_bytes = roundup(convention->stack_bytes, alignment);
+    }
     parameter->place = PLACE_STACK;
     parameter->number = (s64)(convention->stack_bytes + convention->word);
     convention->stack_bytes += roundup(size, convention->word);

@@ -84,7 +84,7 @@ char *abbreviated(const char *name)
             nesting += strchr("<({", *c) ? 1 : strchr(">)}", *c) ? -1 : 0;
         else if (*c != ' ')
             *end++ = *c;
-        else if (c[-1] != ')' && strchr(c, '('))
+        else if (c > name && c[-1] != ')' && strchr(c, '('))
             end = brief;
         else
             break;

@@ -178,6 +178,35 @@ static double scale_of_root(struct session *session, const char *root,
     return seen ? calls / seen : 1;
 }
 
+/* Names are interned, so their addresses tell them apart. */
+static int compare_names(const void *left, const void *right)
+{
+    const struct root_caller *a = left, *b = right;
+    int order = COMPARE(a->root, b->root) ?: COMPARE(arrlen(a->stack), arrlen(b->stack));
+
+    return order || !a->stack ? order
+                              : memcmp(a->stack, b->stack, arrlenu(a->stack) * sizeof *a->stack);
+}
+
+/* An unrolled loop has many calls on one line. */
+static void merge_stacks_that_read_alike(struct root_caller *all)
+{
+    ptrdiff_t kept = 0;
+
+    arrsort(all, compare_names);
+    each (caller, all) {
+        if (kept && !compare_names(&all[kept - 1], caller)) {
+            all[kept - 1].calls += caller->calls;
+            all[kept - 1].estimated |= caller->estimated;
+            arrfree(caller->stack);
+        } else {
+            all[kept++] = *caller;
+        }
+    }
+    while (arrlen(all) > kept)
+        (void)arrpop(all);
+}
+
 static void collect_stacks(struct session *session)
 {
     struct root_caller **all = &session->profile->root_calls.callers;
@@ -197,6 +226,7 @@ static void collect_stacks(struct session *session)
         arrput(*all, ((struct root_caller){details.function, name_frames(session, &stack->key),
                                            llround(stack->calls), stack->estimated}));
     }
+    merge_stacks_that_read_alike(*all);
     each (caller, *all) {
         if (hmgeti(scales, caller->root) < 0) {
             double scale = scale_of_root(session, caller->root, *all);

@@ -76,7 +76,8 @@ static void collect_notes(struct session *session)
     note_count(profile, counters.lost_events, "events lost because they were read too slowly");
     note_count(profile, counters.lost_contexts,
                "calls left out because the tree is full (narrow it with -D or -N)");
-    note_count(profile, counters.lost_frames, "calls left out because the stack is too deep");
+    note_count(profile, counters.lost_frames,
+               "calls left out because the stack is too deep or the kernel had no memory");
     note_count(profile, counters.abandoned_roots,
                "root calls whose accesses could not be followed to their end");
     note_count(profile, counters.lost_locks, "lock operations left out");
