@@ -24,7 +24,7 @@ def rare_commands(redis):
         redis.ask("DBSIZE")
         redis.ask("NO-SUCH-COMMAND")
         time.sleep(0.01)
-    return {"dbsizeCommand": 10, "commandCheckExistence/sdscatprintf": 10}
+    return {"dbsizeCommand": 10, "rejectCommandSds": 10}
 
 
 def rare_path(process):

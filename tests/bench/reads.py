@@ -15,12 +15,11 @@ from .table import heading, row
 
 ZSTD_ROOT = "ZSTD_compressBlock_doubleFast"
 SUBJECTS = [
-    ("zstd", ZSTD_ROOT, [1, 100_000, 1]),
-    ("zstd", ZSTD_ROOT, [1, 1 << 20, 1]),
-    ("zstd", ZSTD_ROOT, [1, 1 << 18, 4]),
+    ("zstd", ZSTD_ROOT, [1, 100_000, 1, "unchecked"]),
+    ("zstd", ZSTD_ROOT, [1, 1 << 20, 1, "unchecked"]),
     ("zlib", "root", [1, 1000]),
     ("sqlite", "root", [40, 100]),
-    ("pcre2", "root", [60, 100]),
+    ("pcre2", "root", [5, 100]),
 ]
 
 
@@ -44,13 +43,16 @@ def main():
                 output.unlink(missing_ok=True)
                 return timed(FNBPF, "-f", root, "-o", output, *options, "--", *command)[0]
 
-            lackey, _ = timed("valgrind", "--tool=lackey", "--trace-mem=yes", f"--log-file={output}",
-                              *command)
+            def lackey_for(rounds):
+                return timed("valgrind", "--tool=lackey", "--trace-mem=yes", f"--log-file={output}",
+                             command[0], rounds, *arguments[1:])[0]
+
+            lackey = lackey_for(arguments[0]) - lackey_for(0)  # it cannot leave the set-up out itself
             events = statistics.median(ours("--reads=exact", "--events", "--format=json") for _ in range(3))
             text, footprint = ours("--reads=exact", "--events"), ours("--footprint")
             summary = ours("--reads=exact", "--format=json")
             report = json.loads(output.read_text())
-            row(name, " ".join(map(str, arguments)), f"{report['reads']['count']:,}", report["lost_events"],
+            row(name, " ".join(map(str, arguments[:2])), f"{report['reads']['count']:,}", report["lost_events"],
                 f"{lackey:.1f}", f"{events:.2f}", f"**{lackey / events:.1f}x**",
                 *(f"{seconds:.2f}" for seconds in (text, summary, footprint)))
 

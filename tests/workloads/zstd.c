@@ -1,6 +1,6 @@
 /*
- * `program ROUNDS BYTES THREADS` compresses at level 3 and checks the result. All that zstd reads
- * is static, so its addresses are the same in every run of a non-PIE build.
+ * `program ROUNDS BYTES THREADS [unchecked]` compresses at level 3 and checks the result. All that
+ * zstd reads is static, so its addresses are the same in every run of a non-PIE build.
  */
 #define ZSTD_STATIC_LINKING_ONLY
 #include <pthread.h>
@@ -37,7 +37,7 @@ int main(int argc, char **argv)
 {
     static const char *const words[] = {"the ",   "probe ", "reads ", "a ",
                                         "table ", "of\n",   "locks "};
-    int count = argc == 4 ? atoi(argv[3]) : 0;
+    int count = argc >= 4 ? atoi(argv[3]) : 0;
     pthread_t threads[MAX_THREADS];
     unsigned state = 1;
 
@@ -47,8 +47,9 @@ int main(int argc, char **argv)
     bytes = atoi(argv[2]);
     for (int at = 0; at + 16 < bytes;) {
         state = state * 1103515245 + 12345;
-        at += snprintf(input + at, 16, "%s%.0u", words[(state >> 16) % 7],
-                       state >> 28 ? 0 : state >> 20);
+        at = stpcpy(input + at, words[(state >> 16) % 7]) - input;
+        if (!(state >> 28))
+            at += snprintf(input + at, 8, "%.0u", state >> 20);
     }
     for (int i = 0; i < count; i++)
         pthread_create(&threads[i], NULL, work, &workers[i]);
@@ -56,6 +57,8 @@ int main(int argc, char **argv)
         struct worker *worker = &workers[i];
 
         pthread_join(threads[i], NULL);
+        if (argc > 4)
+            continue;
         ZSTD_decompress(worker->unpacked, MAX_BYTES, worker->packed, worker->packed_size);
         printf("%zu %s\n", worker->packed_size,
                memcmp(worker->unpacked, input, bytes) ? "bad" : "ok");

@@ -153,7 +153,7 @@ void audit_open_spans(struct session *session)
 
 static void rest(struct session *session, struct process *process)
 {
-    struct audited *audited = audited_of(session, process->index);
+    struct audited *audited;
 
     /* Its last records count, so they have to be taken before its span is over. */
     session->kernel.audit_spans[process->index % AUDITED_PROCESSES] = 0;
