@@ -112,8 +112,8 @@ static void write_rarer_opcode(u64 *seed, u8 *start, u8 *after_prefixes)
     const char *opcode = opcodes[(choice >> 8) % COUNT_OF(opcodes)];
 
     if (choice & 1) {
-        memcpy(after_prefixes, opcode,
-               strlen(opcode)); // NOLINT(bugprone-not-null-terminated-result)
+        // NOLINTNEXTLINE(bugprone-not-null-terminated-result)
+        memcpy(after_prefixes, opcode, strlen(opcode));
         return;
     }
     start[0] = 0xc4;

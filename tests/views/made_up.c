@@ -35,7 +35,7 @@ static struct call_node *add(struct call_node *parent, const char *name, u64 cal
 
 static void add_locks(void)
 {
-    static const char *const names[] = {"lock" MARKUP, "ledger", "journal"};
+    static const char *const names[] = {("lock" MARKUP), "ledger", "journal"};
     struct lock_profile *locks = &profile->locks;
     struct finding inversion = {.kind = FINDING_INVERSION, .count = 1};
 
