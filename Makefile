@@ -122,7 +122,7 @@ bench:
 	cd tests && $(PYTHON) -m bench $(BENCH)
 
 C_FILES = $(shell find bpf examples tests user vmlinux -name '*.[ch]' -o -name '*.cpp')
-TEST_PROGRAMS = $(wildcard examples/*.c tests/programs/*.c tests/programs/*.cpp tests/workloads/*.c)
+TEST_PROGRAMS = $(wildcard examples/*.c tests/programs/*.c tests/workloads/*.c)
 TIDY = xargs -n 4 -P $(shell nproc) sh -c 'clang-tidy --quiet "$$@" -- $(1)' tidy
 
 lint:
@@ -131,6 +131,7 @@ lint:
 	@clang-format --dry-run --Werror $(C_FILES)
 	@echo $(SOURCES) $(wildcard tests/unit/*.c tests/bench/*.c tests/fuzz/*.c tests/views/*.c) | $(call TIDY,$(HOST_FLAGS))
 	@echo $(TEST_PROGRAMS) | $(call TIDY,-D_GNU_SOURCE -I/usr/include/lua5.4 -I/usr/include/libxml2)
+	@echo tests/programs/*.cpp | $(call TIDY,-std=gnu++17)
 	clang-tidy --quiet --checks=-misc-unused-parameters bpf/tracer.bpf.c -- $(BPF_FLAGS)
 	shellcheck .ci/run scripts/* tests/kernels/run
 	NODE_PATH=/usr/share/nodejs eslint --no-eslintrc -c $(PAGE)/eslintrc.yml build/page.js

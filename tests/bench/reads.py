@@ -52,8 +52,8 @@ def main():
             text, footprint = ours("--reads=exact", "--events"), ours("--footprint")
             summary = ours("--reads=exact", "--format=json")
             report = json.loads(output.read_text())
-            row(name, " ".join(map(str, arguments[:2])), f"{report['reads']['count']:,}", report["lost_events"],
-                f"{lackey:.1f}", f"{events:.2f}", f"**{lackey / events:.1f}x**",
+            row(name, " ".join(map(str, arguments[:2])), f"{report['reads']['count']:,}",
+                report["lost_events"], f"{lackey:.1f}", f"{events:.2f}", f"**{lackey / events:.1f}x**",
                 *(f"{seconds:.2f}" for seconds in (text, summary, footprint)))
 
 
