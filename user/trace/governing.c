@@ -395,6 +395,11 @@ void govern(struct session *session)
             begin_sampling(session);
         return;
     }
+    /* The root's own calls matter most and are few, so they go in even on credit. */
+    if (!session->started_at && session->options->budget && plug_waiting_sites(session, 0)) {
+        look_at_new_sites(session);
+        return;
+    }
     /* Later they would be too late to be exact. */
     if (!session->started_at && session->options->budget && session->kernel.has_multi_links)
         sampled_plan_rivals(session, RANKS_SETTLED_FIRST);
