@@ -5,7 +5,7 @@ import pytest
 
 from support.programs import compile_source, program
 from support.random_program import random_program
-from support.tracing import (assert_balanced, figures, fnbpf, function_counts, paths, run, trace,
+from support.tracing import (has_multi_links, assert_balanced, figures, function_counts, paths, run, trace,
                              trace_events, walk)
 
 BUILDS = [
@@ -127,7 +127,7 @@ def test_indirect_calls_are_not_single_stepped():
     report = trace("-f pointers", program("shapes.c"))
     elsewhere = trace("-f never_called", program("shapes.c"))["probes"]["stepped_hits"]
     # With classic uprobes the root's own first instruction has a probe.
-    at_root = 10 if re.search("limited +uprobe multi links", fnbpf("doctor").stdout) else 0
+    at_root = 0 if has_multi_links() else 10
     assert report["probes"]["stepped_hits"] == elsewhere + at_root
 
 

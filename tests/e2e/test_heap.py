@@ -1,6 +1,5 @@
 """The programs say who allocated each block and when they read it. Every sample must agree."""
 
-import functools
 import os
 import re
 import signal
@@ -8,16 +7,11 @@ import signal
 import pytest
 
 from support.programs import program
-from support.tracing import (attached, fnbpf, paths, release, report_of, trace, trace_events,
+from support.tracing import (has_multi_links, attached, paths, release, report_of, trace, trace_events,
                              waiting)
 
 JEMALLOC = "-Wl,--no-as-needed -ljemalloc"
 BUILT_IN_JEMALLOC = "-u mallocx -u rallocx -u sdallocx -l:libjemalloc_pic.a -lm"
-
-
-@functools.cache
-def has_multi_links():
-    return "only about 100 probes" not in fnbpf("doctor").stdout
 
 
 @pytest.fixture(autouse=True)

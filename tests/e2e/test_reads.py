@@ -1,7 +1,7 @@
 import pytest
 
 from support.programs import program
-from support.tracing import paths, trace, trace_events
+from support.tracing import has_multi_links, paths, trace, trace_events
 
 RECORD, FIELD, TABLE = 64, 8, 64 * 1024
 
@@ -23,9 +23,10 @@ def test_reads_are_summed_by_object_and_context():
     report = trace("-f scan --reads=timer", program("reads.c"))
     reads = report["reads"]
     assert reads["source"] == "timer"
+    blocks = ({("heap", "main reads.c:39"), ("heap", "main reads.c:40")} if has_multi_links() else
+              {("heap", "[heap, allocations not tracked]"), ("mapping", "[anonymous]")})
     assert {(item["kind"], item["name"]) for item in reads["objects"]} == {
-        ("static", "table"), ("heap", "main reads.c:39"), ("stack", "[stack]"), ("tls", "per_thread"),
-        ("heap", "main reads.c:40")}
+        ("static", "table"), ("stack", "[stack]"), ("tls", "per_thread"), *blocks}
     assert min(item["reads"] for item in reads["objects"]) > reads["count"] / 20
     assert reads["count"] == sum(item["reads"] for item in reads["objects"])
     assert reads["count"] == sum(paths(report, "reads").values())

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import functools
 import json
 import os
 import shutil
@@ -169,3 +170,8 @@ def code_of(pid):
                 memory.seek(start)
                 code[start] = hashlib.sha256(memory.read(end - start)).digest()
     return code
+
+
+@functools.cache
+def has_multi_links():
+    return "only about 100 probes" not in fnbpf("doctor").stdout

@@ -400,8 +400,9 @@ void govern(struct session *session)
         look_at_new_sites(session);
         return;
     }
-    /* Later they would be too late to be exact. */
-    if (!session->started_at && session->options->budget && session->kernel.has_multi_links)
+    /* Later they would be too late to be exact. Without an idle CPU they cost too much to plan. */
+    if (!session->started_at && session->options->budget && session->kernel.has_multi_links &&
+        !session->meter.crowded_cpus)
         sampled_plan_rivals(session, RANKS_SETTLED_FIRST);
     if (arrlen(session->plan->queue) || governing->ranks_have_changed)
         commit_plan(session);

@@ -108,6 +108,21 @@ static void on_libraries_changed(struct session *session, struct process *proces
     }
 }
 
+bool catch_up_with_loaders(struct session *session)
+{
+    bool any_finished = false;
+
+    for (ptrdiff_t i = 0; i < arrlen(session->live) && !session->failed; i++) {
+        struct process *process = session->live[i];
+
+        if (process->libraries_are_loaded || !process->program || process->borrows_memory)
+            continue;
+        on_libraries_changed(session, process);
+        any_finished |= process->libraries_are_loaded;
+    }
+    return !session->failed && (!any_finished || commit_plan(session));
+}
+
 static void on_exec(struct session *session, pid_t pid)
 {
     struct process *process = process_with_pid(session, pid);
@@ -213,6 +228,7 @@ static void answer(struct session *session, const struct request *request)
 
 void answer_requests(struct session *session)
 {
+    bool has_new_process = false;
     u64 began;
 
     ring_buffer__consume(session->request_ring);
@@ -222,8 +238,10 @@ void answer_requests(struct session *session)
     each (request, session->requests) {
         if (!session->failed)
             plan_for(session, request);
+        has_new_process |= request->kind == REQUEST_EXEC || request->kind == REQUEST_CHILD;
     }
-    if (!session->failed && commit_plan(session)) {
+    if (!session->failed && commit_plan(session) &&
+        (!has_new_process || catch_up_with_loaders(session))) {
         each (request, session->requests)
             answer(session, request);
     }

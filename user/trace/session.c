@@ -277,6 +277,7 @@ static bool attach(struct session *session)
     rest_from_work(session);
     set_urgency(true);
     governing_start(session);
+    catch_up_with_loaders(session);
     allocations_start(session);
     if (!session->kernel.settings->sampled)
         session->kernel.settings->epoch = session->epoch;
@@ -504,6 +505,7 @@ bool session_run(struct session *session, struct profile *profile, struct error 
     detach_everything(session);
     while (consume_events(session))
         continue;
+    set_urgency(!session->meter.crowded_cpus);
     announce_remaining_losses(session);
     check_roots_were_found(session, false);
     if (session->failed)
