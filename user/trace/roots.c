@@ -127,14 +127,20 @@ static bool process_runs_from_file(const struct process *process, const struct f
 void search_new_modules(struct session *session, struct process *process)
 {
     struct known_program *known = known_program_of(session, process->program);
-    struct module **modules = known ? known->program->modules : NULL;
+    struct module **modules;
     struct error error;
+    bool is_loading;
 
     if (!known)
         return;
+    is_loading = loader_is_busy(process);
+    /* It may have finished only after its mappings were read. */
+    if (!is_loading && !process->libraries_are_loaded)
+        process_refresh(session, process);
+    modules = known->program->modules;
     for (; known->hooked_modules < arrlenu(modules); known->hooked_modules++)
         add_hooks(session, modules[known->hooked_modules]);
-    if (loader_is_busy(process))
+    if (is_loading)
         return;
     each (pattern, session->options->roots) {
         bool *was_found = &session->root_was_found[pattern - session->options->roots];
