@@ -14,7 +14,8 @@ def test_time_goes_to_the_function_that_spent_it(build):
     own, total, self_ns = (figures(report["stdout"]), paths(report, "total_ns"),
                            paths(report, "self_ns"))
     for root in ("mixed", "rare_call_in_hot_loop"):
-        assert total[root] == pytest.approx(own[root], rel=0.1)
+        # The program's clock runs on while it waits for new probes.
+        assert 0.9 * (own[root] - report["probes"]["held_ns"]) < total[root] < 1.1 * own[root]
     assert total.get("mixed/tiny", 0) < 0.01 * total["mixed"]
     assert total["mixed/sleepy/usleep"] >= 10 * 2_500_000
     assert 1.2 < self_ns["mixed"] / total["mixed/busy"] < 3.5

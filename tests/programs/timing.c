@@ -1,7 +1,7 @@
 /* Prints, by its own clock, how long the parts of each root took. */
 #include "common.h"
 
-long rounds = 2000000;
+long rounds = 8000000;
 
 KEEP void tiny(void)
 {
