@@ -59,6 +59,12 @@ VERIFIED_ONCE int wait_for_context_room(void)
     return 0;
 }
 
+static __always_inline void make_room_for_contexts(void)
+{
+    if (settings.hold && last_context % CONTEXTS_PER_CHUNK >= CONTEXTS_PER_CHUNK - CONTEXTS_AHEAD)
+        wait_for_context_room();
+}
+
 static __always_inline u32 *bucket_of(const struct context_key *key)
 {
     u64 mixed = ((u64)key->parent << 32 | key->point) + key->callee * 0x10001001;

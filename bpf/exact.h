@@ -5,87 +5,30 @@
  */
 #pragma once
 
+#include "chains.h"
 #include "hit.h"
 
-#include "bpf/shared/runs.h"
+#define MAX_RETRIES 64 /* of one run */
+#define ADVANCES_IN_A_ROUND 8
 
-#define STORES_PAST_A_BRANCH 11
-#define MAX_RUN_STEPS (4 * CHAINED_RUNS)
+u64 last_lookahead;
+u32 lone_thread; /* the one that has the lines */
 
-TABLE(runs, struct run, 1);
-TABLE(site_runs, u64, 1); /* two for each site, as with its stretches */
-
-static __always_inline u32 published_run(struct thread *thread)
-{
-    struct process_key key = {thread->runs.address | TARGET_AS_RUN, thread->process};
-    u32 *id;
-
-    if (thread->runs.site_way) {
-        id = entry_at(&site_runs, thread->runs.site_way);
-        barrier_var(id); /* merged with the lookup below, it would not be inlined */
-        return id ? *id : 0;
-    }
-    id = bpf_map_lookup_elem(&targets, &key);
-    return id ? *id : 0;
-}
-
-/* Without the rest of its runs, nothing would tell when the root call ends. */
-static __always_inline bool abandon_root_call(struct thread *thread)
-{
-    if (thread->depth)
-        COUNT(counters.abandoned_roots);
-    discard_frames(thread);
-    return false;
-}
-
-static long run_next_exact_op(u32 index, struct recipe_run *recipe)
-{
-    const struct recipe_op *op = entry_at(&recipe_ops, recipe->first_op + index);
-
-    if (op)
-        run_step(&recipe->thread->machine, &recipe->thread->runs.event, op);
-    return 0;
-}
-
-/* A branch is the cheapest place for a site, so it gets one unless the runs after it have all they
- * need. */
-static __always_inline u64 doubts_about_branch(const struct machine *machine)
-{
-    u32 stores = machine->now.store_count;
-    bool is_known = (machine->now.known & GENERAL_REGISTERS) == GENERAL_REGISTERS &&
-                    stores <= STORES_PAST_A_BRANCH;
-
-    if (bpf_get_current_task_btf()->signal->nr_threads > 1 || settings.has_company)
-        return UNKNOWN_WAY_ON | UNKNOWN_WITH_COMPANY;
-    for (u32 i = 0; is_known && i < STORES_PAST_A_BRANCH && i < stores; i++)
-        is_known = machine->stores[i].known;
-    return is_known ? 0 : UNKNOWN_WAY_ON;
-}
-
-static __always_inline void evaluate_run(struct thread *thread, const struct run *run)
-{
-    struct recipe_run recipe = {thread, run->first_op};
-    struct registers *registers = &thread->machine.now;
-
-    run_begin(&thread->runs.event, registers);
-    bpf_loop(run->length, run_next_exact_op, &recipe, 0);
-    if (run->goes_on && (!register_known(registers, R_TARGET) || !register_known(registers, R_SP) ||
-                         thread->runs.count >= CHAINED_RUNS - 2))
-        thread->runs.event.unknown |= UNKNOWN_WAY_ON;
-    if (run->predicts)
-        thread->runs.event.unknown |= doubts_about_branch(&thread->machine);
-}
-
-VERIFIED_ONCE int send_run(struct thread *thread)
+VERIFIED_ONCE int send_runs(struct thread *thread)
 {
     struct frame *frame = thread ? top_frame(thread) : NULL;
     struct run_event *event;
-    const struct run *run;
-    u64 size;
+    u64 words, lost;
 
     if (!frame)
         return 0;
     event = &thread->runs.event;
+    words = event->word_count;
+    barrier_var(words);
+    if (!words || words > sizeof event->words / sizeof(u64))
+        return 0;
+    if (thread->runs.count > CHAINED_RUNS)
+        wait_for_event_room();
     event->kind = EVENT_RUN;
     event->process = thread->process;
     event->tid = thread->tid;
@@ -94,17 +37,27 @@ VERIFIED_ONCE int send_run(struct thread *thread)
     event->lost_before = thread->lost_events;
     event->time_ns = thread->event_time;
     event->root_slot = thread->frames[0].slot;
-    size = __builtin_offsetof(struct run_event, values) +
-           event->value_count % MAX_RUN_VALUES * sizeof(u64);
-    if (!bpf_ringbuf_output(&events, event, size, BPF_RB_NO_WAKEUP)) {
+    lost = thread->runs.unsent_accesses ?: 1;
+    if (bpf_ringbuf_output(&events, event,
+                           __builtin_offsetof(struct run_event, words) + words * sizeof(u64),
+                           BPF_RB_NO_WAKEUP)) {
+        thread->lost_events += lost;
+        __sync_fetch_and_add(&counters.lost_events, lost);
+    } else {
         thread->lost_events = 0;
-        return 0;
     }
-    run = entry_at(&runs, event->run);
-    size = run && run->access_count ? run->access_count : 1;
-    thread->lost_events += size;
-    __sync_fetch_and_add(&counters.lost_events, size);
+    thread->runs.unsent_accesses = event->word_count = 0;
     return 0;
+}
+
+/* Without the rest of its runs, nothing would tell when the root call ends. */
+static __always_inline bool abandon_root_call(struct thread *thread)
+{
+    send_runs(thread);
+    if (thread->depth)
+        COUNT(counters.abandoned_roots);
+    discard_frames(thread);
+    return false;
 }
 
 /* Ends the calls that have returned. False if the thread leaves the extent or a signal handler. */
@@ -138,83 +91,164 @@ static __always_inline void pass_point(struct thread *thread, const struct run *
     if (!point)
         return;
     if (point->kind > POINT_JUMP) {
-        change_stacks(thread, point, thread->runs.event.values[VALUE_SP], sp);
+        change_stacks(thread, point, thread->saved.value[R_SP], sp);
         return;
     }
     /* Otherwise the loader is on its way to the callee. */
     if (!frame || (point->flags & POINT_IN_RUNTIME && !(frame->flags & FRAME_RUNTIME)))
         return;
     thread->in_own_frame = frame->slot == sp;
+    make_room_for_contexts();
     call_or_jump(thread, run->point, sp + (point->kind == POINT_CALL ? thread->word : 0),
                  registers->value[run->callee_register % R_COUNT]);
 }
 
-/* Returns whether there is more to do: the next run, or this one again. */
-VERIFIED_ONCE int follow_run(struct thread *thread)
+static __always_inline void note_innermost_frame(struct thread *thread)
+{
+    struct frame *frame = top_frame(thread);
+
+    thread->runs.frame_slot = frame ? frame->slot : 0;
+}
+
+/* Does what advance_chain() has left. Returns whether there is a next run, or this one again. */
+VERIFIED_ONCE int settle_run(struct thread *thread, u32 outcome)
 {
     struct run_state *state;
-    struct registers *registers;
     const struct run *run;
-    u32 id;
+    u64 unknown = 0;
 
     if (!thread)
         return false;
     state = &thread->runs;
-    registers = &thread->machine.now;
-    id = published_run(thread);
-    run = entry_at(&runs, id);
-    if (!run || !run->is_live)
+    run = entry_at(&runs, state->last_run);
+    if (!run || state->retries++ > MAX_RETRIES || !settings.epoch)
+        return abandon_root_call(thread);
+    if (outcome == RUN_IS_MISSING)
         return ask_about(thread, REQUEST_RUN, state->address, state->site_way, 0) ||
                abandon_root_call(thread);
-    if (!state->site_way) {
-        registers->value[R_BIAS] = state->address - run->address;
-        thread->saved = *registers;
+    if (outcome == RUN_IS_IN_DOUBT) {
+        unknown = record_in_hand(state)->unknown;
+        if (ask_about(thread, REQUEST_SPLIT, unknown, state->last_run, 0) &&
+            !*(volatile bool *)&run->is_live) {
+            thread->machine.now = thread->saved;
+            return true;
+        }
+        accept_run(thread, run);
     }
-    evaluate_run(thread, run);
-    if (state->event.unknown && ask_about(thread, REQUEST_SPLIT, state->event.unknown, id, 0) &&
-        !*(volatile bool *)&run->is_live) {
-        *registers = thread->saved;
-        return true;
-    }
-    state->event.run = id;
-    state->chain[state->count++ % CHAINED_RUNS] =
-        (struct chained_run){registers->value[R_BIAS], id};
-    state->site_way = 0;
-    state->address = registers->value[R_TARGET];
     state->awaits_count = run->awaits_count;
     if (!state->awaits_count)
-        send_run(thread);
-    if (run->is_unseen &&
-        machine_load(&thread->machine, registers->value[R_SP], thread->word, &state->address))
-        ask_about(thread, REQUEST_RESUME, state->address, 0, 0);
+        send_runs(thread);
+    if (run->is_unseen && load_ahead(thread, thread->machine.now.value[R_SP], thread->word))
+        ask_about(thread, REQUEST_RESUME, thread->loaded, 0, 0);
+    state->next_site = run->next_site;
     if (!run->goes_on)
         return false;
-    if (state->event.unknown & UNKNOWN_WAY_ON)
+    if (unknown & UNKNOWN_WAY_ON)
         return abandon_root_call(thread);
     if (run->point)
         pass_point(thread, run);
-    return leave_finished_calls(thread);
+    if (!leave_finished_calls(thread))
+        return false;
+    note_innermost_frame(thread);
+    return true;
 }
 
-static long follow_next_run(u32 index, struct thread **thread)
+static __always_inline bool follow_chain(struct thread *thread)
 {
-    if (!follow_run(*thread))
+    u32 outcome = RUN_GOES_ON;
+
+    for (int i = 0; i < ADVANCES_IN_A_ROUND && outcome == RUN_GOES_ON; i++)
+        outcome = advance_chain(thread);
+    return outcome == RUN_GOES_ON || settle_run(thread, outcome);
+}
+
+static long follow_chain_further(u32 index, struct thread **thread)
+{
+    if (!follow_chain(*thread))
         return 1;
-    return index == MAX_RUN_STEPS - 1 && !abandon_root_call(*thread);
+    return index == MAX_LOOP - 1 && !abandon_root_call(*thread);
+}
+
+struct passed_search {
+    struct thread *thread;
+    const struct site *site;
+    u32 at;
+    bool found;
+};
+
+static long find_passed_site(u32 index, struct passed_search *search)
+{
+    struct run_state *state = &search->thread->runs;
+    const u32 *id = search->at < state->count ? chain_entry(state, search->at) : NULL;
+    const struct run *run = id ? entry_at(&runs, *id) : NULL;
+    u32 position;
+
+    if (!run)
+        return 1;
+    position = run->module == search->site->module ? run_position(run, search->site->address) : 0;
+    if (position <= (index ? 0 : state->passed_position)) {
+        search->at++;
+        return 0;
+    }
+    state->passed = search->at;
+    state->passed_position = position;
+    return search->found = true;
 }
 
 /* Whether a run from before the site was placed has already reported what follows it. */
-VERIFIED_ONCE int was_run(struct thread *thread, u64 ip)
+VERIFIED_ONCE int was_run(struct thread *thread)
 {
-    for (u32 i = 0; thread && i < CHAINED_RUNS && i < thread->runs.count; i++) {
-        const struct run *run = entry_at(&runs, thread->runs.chain[i].run);
+    struct passed_search search = {};
 
-        if (run && i >= thread->runs.passed && run_holds(run, ip - thread->runs.chain[i].bias)) {
-            thread->runs.passed = i + 1;
-            return true;
-        }
-    }
-    return false;
+    search.site = thread ? entry_at(&sites, thread->site) : NULL;
+    if (!search.site)
+        return false;
+    search.thread = thread;
+    search.at = thread->runs.passed;
+    bpf_loop(LONGEST_CHAIN, find_passed_site, &search, 0);
+    return search.found;
+}
+
+/* Whether nothing but this thread can change what a branch depends on. */
+static __always_inline bool is_alone(const struct thread *thread)
+{
+    if (settings.has_company || bpf_get_current_task_btf()->signal->nr_threads > 1)
+        return false;
+    return lone_thread == thread->tid || !__sync_val_compare_and_swap(&lone_thread, 0, thread->tid);
+}
+
+static __always_inline void begin_chain(struct thread *thread, bool taken)
+{
+    struct run_state *state = &thread->runs;
+
+    state->plan_version = settings.plan_version;
+    state->lookahead = is_alone(thread) ? ++last_lookahead : 0;
+    state->count = state->passed = state->passed_position = state->dirty_lines = 0;
+    state->retries = state->ops_left = state->unsent_accesses = state->event.word_count = 0;
+    state->is_out_of_lines = false;
+    state->site_way = thread->site * 2 + taken;
+    state->address = 0;
+    note_innermost_frame(thread);
+}
+
+/* Something else than the thread may have changed what the chain's branches depended on. */
+static __always_inline void doubt_chain(struct thread *thread)
+{
+    if (!thread->runs.has_predicted)
+        return;
+    COUNT(counters.doubted_chains);
+    thread->runs.has_predicted = false;
+    settings.has_company = true;
+}
+
+/* The thread has come to the end of its last chain, but is it the end that was predicted? */
+static __always_inline void check_chain(struct thread *thread)
+{
+    struct run_state *state = &thread->runs;
+
+    if (state->next_site && state->next_site != thread->site)
+        doubt_chain(thread);
+    state->next_site = state->has_predicted = false;
 }
 
 /* Returns whether the site's runs are wanted. */
@@ -238,20 +272,23 @@ static __always_inline void handle_exact_hit(struct thread *thread, const struct
 
     begin_hit(thread, site, regs);
     if (state->awaits_count) {
-        run_report(&state->event, regs->cx, regs->ip == state->address);
-        send_run(thread);
+        struct run_record *record = record_in_hand(state);
+
+        run_report(record, regs->cx, regs->ip == state->address);
+        keep_record(state, record);
+        send_runs(thread);
         state->awaits_count = false;
     }
     if (thread->depth && thread->root_generation != settings.root_generation)
         discard_frames(thread);
-    if (!(site->flags & SITE_SPLITS && thread->depth && was_run(thread, regs->ip)) &&
-        place_exact_hit(thread, site, now)) {
-        state->count = state->passed = 0;
-        state->site_way = thread->site * 2 + taken;
-        state->address = 0;
-        thread->saved = thread->machine.now;
-        if (follow_run(thread))
-            bpf_loop(MAX_RUN_STEPS, follow_next_run, &thread, 0);
+    if (!(site->flags & SITE_SPLITS && state->plan_version != settings.plan_version &&
+          thread->depth && was_run(thread))) {
+        check_chain(thread);
+        if (place_exact_hit(thread, site, now)) {
+            begin_chain(thread, taken);
+            if (follow_chain(thread))
+                bpf_loop(MAX_LOOP, follow_chain_further, &thread, 0);
+        }
     }
     stop_clock_for_probe(thread, site, now);
     thread->in_probe = false;

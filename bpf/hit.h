@@ -286,6 +286,8 @@ VERIFIED_ONCE int report_call(struct thread *thread, stretch_t stretch)
     if (!weight || !(makes_call || site->role & ROLE_ENTRY))
         return 0;
     event = begin_event_with_stack(thread, EVENT_HIT);
+    if (!event && site->role & ROLE_STEADY)
+        COUNT(counters.lost_steady_hits);
     if (!event)
         return 0;
     event->site = thread->site;
@@ -311,7 +313,7 @@ static __always_inline void take_registers(struct thread *thread, const struct s
     copy_registers(registers->value, regs);
     registers->value[R_BIAS] = regs->ip - site->address;
     registers->known = REGISTERS_KNOWN_AT_A_SITE;
-    registers->store_count = 0;
+    clear_stores(registers);
     thread->module = site->module;
     thread->word = site->flags & SITE_32_BIT ? sizeof(u32) : sizeof(u64);
 }
@@ -320,10 +322,9 @@ static __always_inline void begin_hit(struct thread *thread, const struct site *
                                       const struct pt_regs *regs)
 {
     take_registers(thread, site, regs);
-    if (settings.events || settings.is_exact)
+    if (settings.events || settings.is_exact || settings.sampled)
         wait_for_event_room();
-    if (settings.hold && last_context % CONTEXTS_PER_CHUNK >= CONTEXTS_PER_CHUNK - CONTEXTS_AHEAD)
-        wait_for_context_room();
+    make_room_for_contexts();
 }
 
 static __always_inline void handle_hit(struct thread *thread, const struct site *site,

@@ -6,16 +6,26 @@
 
 #define MREMAP_FIXED 2
 #define SIG_IGN 1
+#define SIGNAL_BIT(signal) (1UL << ((signal) & 63))
+/* ILL, BUS, FPE and SEGV; then HUP, INT, QUIT, ABRT and TERM. They come once, if at all. */
+#define FAULTS (SIGNAL_BIT(4) | SIGNAL_BIT(7) | SIGNAL_BIT(8) | SIGNAL_BIT(11))
+#define FINAL_SIGNALS                                                                              \
+    (FAULTS | SIGNAL_BIT(1) | SIGNAL_BIT(2) | SIGNAL_BIT(3) | SIGNAL_BIT(6) | SIGNAL_BIT(15))
 
 /* The first member of struct sigaction, if it is a function. */
 static __always_inline u64 handler_being_set(const struct site *site, const struct pt_regs *regs)
 {
     u32 word = site->flags & SITE_32_BIT ? sizeof(u32) : sizeof(u64);
-    u64 action = regs->si, handler = 0;
+    u64 signal = regs->di, action = regs->si, handler = 0;
 
-    if (word == sizeof(u32))
+    if (word == sizeof(u32)) {
+        recipe_read_memory(regs->sp + site->frame_offset + word, word, &signal);
         recipe_read_memory(regs->sp + site->frame_offset + 2 * word, word, &action);
-    return action && recipe_read_memory(action, word, &handler) && handler > SIG_IGN ? handler : 0;
+    }
+    if (!action || !recipe_read_memory(action, word, &handler) || handler <= SIG_IGN)
+        return 0;
+    settings.has_company |= !(SIGNAL_BIT(signal) & FINAL_SIGNALS);
+    return handler;
 }
 
 static __always_inline bool overlaps_program_code(const struct task_struct *task, u64 start,

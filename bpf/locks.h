@@ -1,6 +1,7 @@
 /* Reports of lock operations. User space has the model. */
 #pragma once
 
+#include "lookahead.h"
 #include "requests.h"
 
 static __always_inline bool is_in_window(const struct thread *thread)
@@ -62,11 +63,14 @@ static __always_inline void end_lock_call(struct thread *thread, u64 now, s64 cl
 static __always_inline bool read_argument(struct thread *thread, u32 index, u64 slot, u64 *value)
 {
     u32 reg = index ? R_SI : R_DI;
+    bool known = register_known(&thread->machine.now, reg);
 
-    if (thread->word < sizeof(u64))
-        return machine_load(&thread->machine, slot + sizeof(u32) * (index + 1), sizeof(u32), value);
     *value = thread->machine.now.value[reg];
-    return register_known(&thread->machine.now, reg);
+    if (thread->word < sizeof(u64)) {
+        known = load_ahead(thread, slot + sizeof(u32) * (index + 1), sizeof(u32));
+        *value = thread->loaded;
+    }
+    return known;
 }
 
 /* In a call trace, for thread->incoming. Returns false if the operation is not recorded. */

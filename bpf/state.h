@@ -17,7 +17,7 @@
 
 #define MAX_CHAINED_STRETCHES 16
 #define CHAINED_RUNS 32
-#define INLINE_FRAMES 96
+#define INLINE_FRAMES 88
 #define CODE_SEGMENT_32_BIT 0x23
 #define MAX_LOOP (1 << 23) /* bpf_loop's own limit */
 
@@ -31,18 +31,22 @@
             bpf_loop(limit, callback, argument, 0);                                                \
     } while (0)
 
-struct chained_run {
-    u64 bias;
-    u32 run;
-};
-
 struct run_state {
     /* Where the next run starts: at a site, or if that is 0, at the address. */
     u32 site_way;
     u64 address;
+    u32 last_run, next_op, ops_left; /* of the run in hand */
+    u32 retries, unsent_accesses;
+    u64 frame_slot; /* of the innermost call */
     bool awaits_count;
-    u32 count, passed;
-    struct chained_run chain[CHAINED_RUNS]; /* of the last hit, in order */
+
+    /* The chain of the last hit. */
+    u64 lookahead; /* its number if it has the lines of lookahead.h, or else 0 */
+    u32 dirty_lines;
+    bool is_out_of_lines, has_predicted;
+    u32 next_site, plan_version;
+    u32 count, passed, passed_position;
+    u32 chain[CHAINED_RUNS]; /* how it begins */
     struct run_event event;
 };
 
@@ -89,6 +93,7 @@ struct thread {
     struct request request;
     struct machine machine;
     struct registers saved;
+    u64 loaded;
 
     /* Off the CPU, since the clock last moved. */
     u64 off_since, blocked_ns, preempted_ns;

@@ -101,21 +101,43 @@ SHARED_INLINE u64 recipe_compute(u32 code, u64 left, u64 right, u32 size)
     }
 }
 
+/* A bit for each of the 8-byte words, by the low bits of its number. */
+SHARED_INLINE u32 words_of(u64 address, u32 size)
+{
+    u64 bits = ((2UL << ((address % 8 + size - 1) / 8 & 31)) - 1) << address / 8 % 32;
+
+    return bits | bits >> 32;
+}
+
 SHARED_INLINE void machine_store(struct machine *machine, u64 address, u32 size, u64 value,
                                  bool known)
 {
     u64 index = machine->now.store_count++;
 
+    machine->now.stored_words |= index < MAX_PENDING_STORES ? words_of(address, size) : ~0U;
+    machine->now.unknown_stores += !known;
     if (index < MAX_PENDING_STORES)
         machine->stores[index] = (struct pending_store){address, value, size, known};
 }
 
-SHARED_INLINE bool machine_load(const struct machine *machine, u64 address, u32 size, u64 *value)
+enum recall {
+    RECALL_UNKNOWN,
+    RECALL_KNOWN,
+    RECALL_NOT_STORED
+};
+
+SHARED_INLINE bool machine_may_have_stored(const struct machine *machine, u64 address, u32 size)
 {
-    u32 count = machine->now.store_count;
+    return machine->now.stored_words & words_of(address, size);
+}
+
+SHARED_INLINE enum recall machine_recall(const struct machine *machine, u64 address, u32 size,
+                                         u64 *value)
+{
+    u32 count = machine_may_have_stored(machine, address, size) ? machine->now.store_count : 0;
 
     if (count > MAX_PENDING_STORES || size > sizeof *value)
-        return false;
+        return RECALL_UNKNOWN;
     for (u32 age = 1; age <= MAX_PENDING_STORES && age <= count; age++) {
         const struct pending_store *store = &machine->stores[(count - age) % MAX_PENDING_STORES];
 
@@ -123,28 +145,49 @@ SHARED_INLINE bool machine_load(const struct machine *machine, u64 address, u32 
             continue;
         *value = cut_to_size(store->value >> ((address - store->address) * 8 & 63), size);
         return store->known && address >= store->address &&
-               address + size <= store->address + store->size;
+                       address + size <= store->address + store->size
+                   ? RECALL_KNOWN
+                   : RECALL_UNKNOWN;
     }
-    return recipe_read_memory(address, size, value);
+    return RECALL_NOT_STORED;
 }
 
-SHARED_INLINE void recipe_step(struct machine *machine, const struct recipe_op *op)
+SHARED_INLINE bool machine_load(const struct machine *machine, u64 address, u32 size, u64 *value)
+{
+    enum recall recall = machine_recall(machine, address, size, value);
+
+    return recall == RECALL_NOT_STORED ? recipe_read_memory(address, size, value)
+                                       : recall == RECALL_KNOWN;
+}
+
+/* For any operation but a load or a report. `known` is for both operands. */
+SHARED_INLINE void recipe_apply(struct machine *machine, const struct recipe_op *op, u64 left,
+                                u64 right, bool known)
 {
     struct registers *registers = &machine->now;
-    u64 left, right, value = 0;
-    bool known = recipe_operands(registers, op, &left, &right);
 
     if (op->code < OP_IF_ZERO) {
         register_set(registers, op->dst, recipe_compute(op->code, left, right, op->size), known);
     } else if (op->code == OP_IF_ZERO) {
         register_set(registers, op->dst, cut_to_size(left, op->size), known && !right);
-    } else if (op->code == OP_LOAD) {
-        known = known && machine_load(machine, left + right, op->size, &value);
-        register_set(registers, op->dst, value, known);
     } else if (op->code == OP_STORE && known) {
         machine_store(machine, left + right, op->size, registers->value[op->dst & (R_COUNT - 1)],
                       register_known(registers, op->dst));
     } else {
         registers->store_count = MAX_PENDING_STORES + 1;
+        registers->stored_words = ~0U;
+    }
+}
+
+SHARED_INLINE void recipe_step(struct machine *machine, const struct recipe_op *op)
+{
+    u64 left, right, value = 0;
+    bool known = recipe_operands(&machine->now, op, &left, &right);
+
+    if (op->code == OP_LOAD) {
+        known = known && machine_load(machine, left + right, op->size, &value);
+        register_set(&machine->now, op->dst, value, known);
+    } else {
+        recipe_apply(machine, op, left, right, known);
     }
 }

@@ -87,7 +87,9 @@ struct pending_store {
 struct registers {
     u64 value[R_COUNT];
     u32 known;
-    u32 store_count; /* above MAX_PENDING_STORES once memory is forgotten */
+    u32 store_count;    /* above MAX_PENDING_STORES once memory is forgotten */
+    u32 stored_words;   /* a filter: the bits of words_of() for all the stores */
+    u32 unknown_stores; /* how many of them have no value */
 };
 
 struct machine {
@@ -102,6 +104,11 @@ enum {
     FLAG_SIGN = 7,
     FLAG_OVERFLOW = 11
 };
+
+SHARED_INLINE void clear_stores(struct registers *registers)
+{
+    registers->store_count = registers->stored_words = registers->unknown_stores = 0;
+}
 
 SHARED_INLINE bool register_known(const struct registers *registers, u32 r)
 {

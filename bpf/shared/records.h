@@ -155,10 +155,12 @@ struct counters {
     u64 parked_extents; /* in coroutines that are not running */
     u64 untimed_roots;  /* calls whose end was seen late */
     u64 lost_events;
+    u64 lost_steady_hits; /* among those, calls that a sampled trace meant to count exactly */
     u64 lost_contexts; /* calls that found the tree full */
     u64 lost_frames;   /* calls that found the shadow stack full */
     u64 lost_locks;
     u64 abandoned_roots; /* calls that an exact trace could not follow to their end */
+    u64 doubted_chains;  /* the thread may not have gone the way that was predicted */
     u64 missed_calls;    /* chances of a call that neither a recipe nor a site covered */
 
     u64 samples_taken; /* in or out of the extent, once the trace is sampled */
@@ -175,9 +177,10 @@ struct settings {
     u32 cheap_hit_ns, stepped_hit_ns, sample_ns;
     u32 pid_level; /* how deep fnbpf's pid namespace is nested */
     u32 epoch;     /* tells the contexts of the warm-up from those that count; 0 is "off" */
+    u32 plan_version; /* changes before new sites go in */
     bool hold;     /* a thread may wait for the answer to its request */
     bool events, is_exact;
-    bool has_company; /* the target has forked, and may share memory */
+    bool has_company; /* another process or a signal handler may write the target's memory */
     bool is_resting;  /* between the bursts of an exact trace */
     bool reads;       /* from timer samples */
 

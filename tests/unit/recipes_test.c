@@ -238,7 +238,7 @@ static bool foretell(const struct machine *start, const u8 *first, const u8 *end
     struct machine machine = *start;
     struct instruction instruction;
     struct run_builder builder;
-    struct run_event event;
+    struct run_record record;
     bool is_certain = true;
 
     run_builder_init(&builder, true);
@@ -249,16 +249,23 @@ static bool foretell(const struct machine *start, const u8 *first, const u8 *end
         run_builder_add(&builder, cursor, &instruction);
     }
     run_builder_finish(&builder, false, &recipe);
-    run_begin(&event, &machine.now);
-    each (op, recipe)
-        run_step(&machine, &event, op);
+    run_begin(&record, &machine.now);
+    each (op, recipe) {
+        u64 left, right;
+        bool known = recipe_operands(&machine.now, op, &left, &right);
+
+        if (op->code == OP_REPORT)
+            run_report(&record, left + right, known);
+        else
+            recipe_step(&machine, op);
+    }
     each (access, builder.accesses) {
         if (access->instruction < (u64)first)
             continue;
         is_certain &=
-            access->kind.shape == ACCESS_PLAIN && !run_access_is_unknown(access, event.unknown);
+            access->kind.shape == ACCESS_PLAIN && !run_access_is_unknown(access, record.unknown);
         arrput(*accesses,
-               ((struct foretold){event.values[access->address.index] + access->address.offset,
+               ((struct foretold){record.values[access->address.index] + access->address.offset,
                                   access->kind.size, access->kind.is_write}));
     }
     run_builder_destroy(&builder);

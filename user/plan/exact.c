@@ -7,8 +7,8 @@
 #include "user/plan/recipes.h"
 
 #define MAX_RUN_INSTRUCTIONS 512
-#define STORES_IN_A_PREDICTED_BLOCK 7
-#define OPS_IN_A_PREDICTED_BLOCK 40 /* more would cost as much as a trap */
+#define STORES_IN_A_PREDICTED_BLOCK (MAX_PENDING_STORES - STORES_BEFORE_A_RUN)
+#define OPS_IN_A_PREDICTED_BLOCK 200 /* more would cost as much as a trap */
 
 struct compilation {
     struct run_origin origin;
@@ -25,8 +25,7 @@ static bool can_be_predicted(const struct flow *flow, s32 branch)
     int stores = 0;
     s32 first = branch;
 
-    /* Every loop needs a site, or a recipe would run far ahead of the thread. */
-    if (node->flags & NODE_LEAVES || node->instruction.target <= node->instruction.address)
+    if (node->flags & NODE_LEAVES)
         return false;
     while (flow->nodes[first].previous != NO_NODE &&
            flow->nodes[flow->nodes[first].previous].instruction.kind == INSTRUCTION_PLAIN)
@@ -173,7 +172,8 @@ static void walk(struct compilation *c, u64 address, bool taken)
         if (node && (needs_site(function, index) ||
                      (node_can_be_probed(node) && changes_stacks(function, index))))
             place_site(function, index);
-        if (!is_its_site && hmget(function->module->site_at, address))
+        c->run.next_site = is_its_site ? 0 : hmget(function->module->site_at, address);
+        if (c->run.next_site)
             return;
         if (!node || !run_builder_has_room(&c->builder) ||
             arrlen(c->origin.instructions) >= MAX_RUN_INSTRUCTIONS) {
@@ -205,7 +205,7 @@ static u32 compile(struct function *function, u64 address, bool starts_at_site, 
     struct plan *plan = function_plan(function);
     struct compilation c = {
         .origin = {.function = function, .starts_at_site = starts_at_site},
-        .run = {.address = address, .is_live = true, .callee_register = R_TARGET},
+        .run = {.address = address, .module = function->module->id, .is_live = true, .callee_register = R_TARGET},
     };
 
     node_reached_at(function, address);
@@ -346,8 +346,8 @@ void plan_retire_split_runs(struct plan *plan)
                            &function->flow->nodes[flow_node_at(function->flow, site->address)])))
             continue;
         for (u32 run = 1; run < MIN(arrlenu(plan->runs), MAX_RUNS); run++) {
-            if (!run_holds(&plan->tables.runs[run], site->address) ||
-                plan->runs[run].function->module != function->module)
+            if (!run_position(&plan->tables.runs[run], site->address) ||
+                plan->tables.runs[run].module != site->module)
                 continue;
             site->flags |= SITE_SPLITS;
             plan->tables.runs[run].is_live = false;

@@ -80,6 +80,9 @@ static void collect_notes(struct session *session)
                "calls left out because the stack is too deep or the kernel had no memory");
     note_count(profile, counters.abandoned_roots,
                "root calls whose accesses could not be followed to their end");
+    note_count(profile, counters.doubted_chains,
+               "times that a signal or another process may have changed the thread's course, so "
+               "that some accesses before its next call did not happen");
     note_count(profile, counters.lost_locks, "lock operations left out");
     note_count(profile, counters.missed_calls + session->unprobed_jumps,
                "calls that may be missing because they ran before their probes arrived");

@@ -143,7 +143,7 @@ static void add_callee_calls(struct session *session, const struct sampled_node 
             governor_estimate(&session->governing.governor, site_gauge(session, sampled->site),
                               sampled->steady_calls, sampled->window_calls);
     node->calls += llround(estimate.count);
-    node->estimated |= !estimate.is_exact;
+    node->estimated |= !estimate.is_exact || session->kernel.counters->lost_steady_hits;
     /* A stack has shown it, so it was called, though perhaps never while its site was in. */
     node->counted &= estimate.is_known && node->calls;
 }

@@ -10,7 +10,7 @@
 
 struct pass {
     struct session *session;
-    const struct run_event *event;
+    const struct run_record *record;
     struct module *module;
     struct accessor accessor;
     struct trace_event line; /* what all of its events have in common */
@@ -19,7 +19,7 @@ struct pass {
 
 static u64 value_at(const struct pass *pass, struct value_place place)
 {
-    return pass->event->values[place.index] + (u64)place.offset;
+    return pass->record->values[place.index] + (u64)place.offset;
 }
 
 static void record(struct pass *pass, const struct run_access *planned, u64 address, u32 size,
@@ -40,7 +40,7 @@ static void record(struct pass *pass, const struct run_access *planned, u64 addr
     pass->line.kind = access.is_write ? TRACE_WRITE : TRACE_READ;
     pass->line.function =
         accessing_function(pass->session, &pass->accessor, access.instruction, pass->module);
-    pass->line.ip = planned->instruction + pass->event->values[VALUE_BIAS];
+    pass->line.ip = planned->instruction + pass->record->values[VALUE_BIAS];
     pass->line.address = address;
     pass->line.size = size;
     pass->line.object = object;
@@ -70,7 +70,7 @@ static void record_repeated(struct pass *pass, const struct run_access *first,
     u64 step = first->kind.goes_down ? -size : size;
 
     if (first->kind.shape == ACCESS_REPEATED_UNTIL)
-        count = cut_to_size(count - pass->event->values[pass->event->value_count - 1],
+        count = cut_to_size(count - pass->record->values[pass->record->value_count - 1],
                             pass->module->binary->word);
     for (u64 i = 0; i < (pass->writes_events ? count : MIN(count, 1)); i++) {
         for (const struct run_access *access = first; access < end; access++) {
@@ -86,12 +86,12 @@ static void record_repeated(struct pass *pass, const struct run_access *first,
 
 static const char *why_not_known(const struct pass *pass, const struct run_access *access)
 {
-    u64 unknown = pass->event->unknown;
+    u64 unknown = pass->record->unknown;
 
     if (access->kind.shape == ACCESS_WITHOUT_ADDRESS)
         return "left out: a gather, a scatter or the like, whose addresses BPF cannot see";
     if (run_access_is_unknown(access, unknown) || (access->kind.shape == ACCESS_REPEATED_UNTIL &&
-                                                   unknown >> (pass->event->value_count - 1) & 1))
+                                                   unknown >> (pass->record->value_count - 1) & 1))
         return "left out: no instruction before it is safe to probe and gives its address";
     return NULL;
 }
@@ -129,19 +129,34 @@ static void name_accesses(struct pass *pass, struct run_origin *run)
                                       pass->accessor.details->function);
 }
 
-void exact_take_run(struct session *session, const struct run_event *event)
+static void take_record(struct pass *pass, const struct run_record *passed)
 {
-    struct run_origin *run = &session->plan->runs[event->run];
-    struct process *process = session->processes[event->process];
+    struct run_origin *run = &pass->session->plan->runs[passed->run];
     struct run_access *end = run->accesses + arrlen(run->accesses);
-    struct pass pass;
 
     run->passes++;
     if (!run->accesses)
         return;
+    pass->record = passed;
+    pass->module = run->function->module;
+    pass->accessor.sp = passed->values[VALUE_SP];
+    pass->accessor.thread_pointer = passed->values[VALUE_THREAD_POINTER];
+    if (!run->accesses->name)
+        name_accesses(pass, run);
+    for (struct run_access *access = run->accesses; access < end; access++) {
+        if (access->kind.shape == ACCESS_PLAIN && !passed->unknown)
+            record(pass, access, value_at(pass, access->address), access->kind.size, 1);
+        else
+            access = record_unusual(pass, access, end);
+    }
+}
+
+void exact_take_runs(struct session *session, const struct run_event *event)
+{
+    struct process *process = session->processes[event->process];
+    struct pass pass;
+
     pass.session = session;
-    pass.event = event;
-    pass.module = run->function->module;
     pass.writes_events = session->observer->events.write;
     if (pass.writes_events) {
         announce_context(session, event->context);
@@ -151,20 +166,16 @@ void exact_take_run(struct session *session, const struct run_event *event)
                                          .depth = event->depth,
                                          .context = event->context};
     }
-    pass.accessor = (struct accessor){process,
-                                      event->tid,
-                                      context_details(session, event->context),
-                                      event->values[VALUE_SP],
-                                      event->root_slot,
-                                      event->values[VALUE_THREAD_POINTER],
-                                      event->time_ns};
-    if (!run->accesses->name)
-        name_accesses(&pass, run);
-    for (struct run_access *access = run->accesses; access < end; access++) {
-        if (access->kind.shape == ACCESS_PLAIN && !event->unknown)
-            record(&pass, access, value_at(&pass, access->address), access->kind.size, 1);
-        else
-            access = record_unusual(&pass, access, end);
+    pass.accessor = (struct accessor){.process = process,
+                                      .tid = event->tid,
+                                      .details = context_details(session, event->context),
+                                      .root_slot = event->root_slot,
+                                      .time_ns = event->time_ns};
+    for (u32 at = 0; at < event->word_count;) {
+        const struct run_record *passed = (const struct run_record *)&event->words[at];
+
+        take_record(&pass, passed);
+        at += RUN_RECORD_HEAD_WORDS + passed->value_count;
     }
 }
 

@@ -3,6 +3,6 @@
 
 #include "user/trace/session.h"
 
-void exact_take_run(struct session *session, const struct run_event *event);
+void exact_take_runs(struct session *session, const struct run_event *event);
 /* At the end. */
 void exact_count_blocks(struct session *session);

@@ -77,6 +77,8 @@ static void make_room_for_runs(const struct tracer_bpf *skeleton)
     bpf_map__set_max_entries(skeleton->maps.site_runs, 2 * MAX_SITES);
     bpf_map__set_max_entries(skeleton->maps.recipe_ops, MAX_RUN_OPS);
     bpf_map__set_max_entries(skeleton->maps.targets, MAX_RUNS);
+    bpf_map__set_max_entries(skeleton->maps.lines, LOOKAHEAD_LINES);
+    bpf_map__set_max_entries(skeleton->maps.long_chain, LONGEST_CHAIN);
 }
 
 /* Returns the one for sites. */

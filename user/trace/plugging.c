@@ -249,6 +249,7 @@ bool commit_plan(struct session *session)
         return session_fail(session, &error);
     for (u32 site = plan->published_sites; site < arrlen(plan->sites); site++)
         arrput(new_sites, site);
+    session->kernel.settings->plan_version += new_sites != NULL;
     each (process, session->live) {
         if (!plug_new_modules(session, *process))
             return false;

@@ -181,6 +181,7 @@ static bool load(struct session *session, bool use_classic_uprobes)
         .lock_epoch = session->epoch,
         .hold = options->command || is_exact,
         .is_exact = is_exact,
+        .has_company = !options->command,
         .events = session->observer->events.write,
         .reads = options->reads && !is_exact,
     };
@@ -394,7 +395,8 @@ static void warm_up(struct session *session)
         continue;
     counters->roots_ended = counters->roots_begun = counters->nested_roots =
         counters->samples_taken = 0;
-    counters->untimed_roots = counters->missed_calls = counters->lost_events = 0;
+    counters->untimed_roots = counters->missed_calls = counters->lost_events =
+        counters->lost_steady_hits = 0;
     if (session->kernel.settings->sampled)
         governing_restart(session);
     else
