@@ -51,14 +51,14 @@ static __always_inline bool run_brief_recipe(struct thread *thread, stretch_t st
     bool known;
 
     if (stretch_brief_length(stretch)) {
-        thread->saved = *registers;
+        registers_copy(&thread->saved, registers);
         run_recipe(thread, stretch_first_op(stretch), stretch_brief_length(stretch));
     }
     *prediction = (struct prediction){registers->value[R_SP], registers->value[R_TARGET]};
     known =
         register_known(registers, R_SP) && (!needs_target || register_known(registers, R_TARGET));
     if (stretch_brief_length(stretch))
-        *registers = thread->saved;
+        registers_copy(registers, &thread->saved);
     return known;
 }
 
@@ -240,6 +240,25 @@ static __always_inline int enter_function(struct thread *thread, stretch_t stret
     return 0;
 }
 
+/* Counts a call that is sure to return at once, and goes on with what does not depend on it. */
+static __always_inline int run_past_call(struct thread *thread, u32 parent, u32 point_id,
+                                         const struct point *point)
+{
+    struct registers *registers = &thread->machine.now;
+
+    thread->incoming.function = point->callee;
+    if (count_call(thread, parent, point_id, point->callee))
+        pop_frame(thread, ENDED_ON_TIME);
+    for (int i = EARLIER_CONTEXTS - 1; i > 1; i--)
+        thread->earlier_contexts[i] = thread->earlier_contexts[i - 1];
+    thread->earlier_contexts[1] = thread->incoming.context;
+    registers->known &= ~(GENERAL_REGISTERS | REGISTER_BIT(R_FLAGS));
+    register_set(registers, R_SP, thread->incoming.slot + thread->word, true);
+    forget_stores(registers);
+    thread->stretch = point->continuation;
+    return 0;
+}
+
 static __always_inline void set_slow(struct frame *frame, bool slow)
 {
     frame->flags = (frame->flags & ~FRAME_SLOW) | (slow ? FRAME_SLOW : 0);
@@ -264,6 +283,10 @@ static __always_inline int call_or_jump(struct thread *thread, stretch_t stretch
     if (callee & TARGET_IS_LABEL || !function) {
         set_slow(caller, true);
         return 0;
+    }
+    if (point->flags & POINT_RUNS_ON && !(function->provides & (NEED_EXIT | NEED_ENTRY))) {
+        set_slow(caller, point->flags & POINT_SLOW_AFTER);
+        return run_past_call(thread, caller->context, point_id, point);
     }
     missing = callee ? ensure_needs(thread, callee, function, needs) : needs;
     if (in_runtime && (!callee || function->flags & FUNCTION_RUNTIME)) {
@@ -337,12 +360,29 @@ static __always_inline void change_stacks(struct thread *thread, const struct po
         switch_coroutine(thread, old_sp, new_sp);
 }
 
+static __always_inline void jump_through_table(struct thread *thread, stretch_t stretch,
+                                               struct point *point, struct prediction jump)
+{
+    struct registers *registers = &thread->machine.now;
+    u64 label = jump.target - registers->value[R_BIAS];
+    const struct table_case *found = entry_at(&cases, case_place(label));
+
+    point->passes++;
+    if (!found || found->label != label || found->module != thread->module || !found->stretch)
+        return;
+    point->cases_taken++;
+    run_full_recipe(thread, stretch);
+    register_set(registers, R_SP, jump.sp, true);
+    register_set(registers, R_FLAGS, 0, false);
+    thread->stretch = found->stretch;
+}
+
 /* Acts on thread->stretch, and leaves there the one that follows, if any. */
 VERIFIED_ONCE int follow_stretch(struct thread *thread)
 {
     struct frame *frame = thread ? top_frame(thread) : NULL;
     struct prediction next = {};
-    const struct point *point;
+    struct point *point;
     stretch_t stretch;
 
     if (!thread)
@@ -357,11 +397,12 @@ VERIFIED_ONCE int follow_stretch(struct thread *thread)
             frame->flags &= ~FRAME_ENTERED;
     } else if (point->kind == POINT_RETURN) {
         return_from_function(thread, stretch);
-    } else if (!run_brief_recipe(thread, stretch, !point->callee && point->kind <= POINT_JUMP,
-                                 &next)) {
+    } else if (!run_brief_recipe(thread, stretch, point_needs_target(point), &next)) {
         give_up_on(thread, stretch_point(stretch));
     } else if (point->kind <= POINT_JUMP) {
         call_or_jump(thread, stretch, next.sp, next.target);
+    } else if (point->kind == POINT_TABLE) {
+        jump_through_table(thread, stretch, point, next);
     } else {
         change_stacks(thread, point, next.target, next.sp);
     }

@@ -90,7 +90,7 @@ static __always_inline bool begin_run(struct thread *thread)
     if (registers->store_count > STORES_BEFORE_A_RUN && state->lookahead &&
         has_whole_memory(registers))
         move_stores_to_lines(thread);
-    thread->saved = *registers;
+    registers_copy(&thread->saved, registers);
     record = record_in_hand(state);
     record->run = id;
     run_begin(record, registers);

@@ -130,7 +130,7 @@ VERIFIED_ONCE int settle_run(struct thread *thread, u32 outcome)
         unknown = record_in_hand(state)->unknown;
         if (ask_about(thread, REQUEST_SPLIT, unknown, state->last_run, 0) &&
             !*(volatile bool *)&run->is_live) {
-            thread->machine.now = thread->saved;
+            registers_copy(&thread->machine.now, &thread->saved);
             return true;
         }
         accept_run(thread, run);

@@ -342,7 +342,7 @@ static __always_inline void handle_hit(struct thread *thread, const struct site 
     frame = is_located ? top_frame(thread) : NULL;
     if (frame) {
         set_slow(frame, site->flags & (SITE_SLOW_AFTER | SITE_IN_RUNTIME) || settings.sampled);
-        thread->site_context = frame->context;
+        thread->earlier_contexts[0] = frame->context;
         thread->closing_site = site->flags & SITE_CLOSES && !settings.sampled ? thread->site : 0;
         thread->site_sp = regs->sp;
         thread->site_root_slot = thread->frames[0].slot;

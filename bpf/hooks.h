@@ -6,7 +6,7 @@
 
 #define MREMAP_FIXED 2
 #define SIG_IGN 1
-#define SIGNAL_BIT(signal) (1UL << ((signal) & 63))
+#define SIGNAL_BIT(signal) (1UL << ((signal)&63))
 /* ILL, BUS, FPE and SEGV; then HUP, INT, QUIT, ABRT and TERM. They come once, if at all. */
 #define FAULTS (SIGNAL_BIT(4) | SIGNAL_BIT(7) | SIGNAL_BIT(8) | SIGNAL_BIT(11))
 #define FINAL_SIGNALS                                                                              \

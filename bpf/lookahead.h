@@ -1,8 +1,8 @@
 /*
  * Memory as a chain of runs leaves it. While nothing else can write the target's memory, its one
- * thread may be followed far ahead, through whole loops. Stores then move on from the recipe's small
- * buffer into a cache of *lines*, which also saves most reads of the target. The next hit starts
- * with none.
+ * thread may be followed far ahead, through whole loops. Stores then move on from the recipe's
+ * small buffer into a cache of *lines*, which also saves most reads of the target. The next hit
+ * starts with none.
  */
 #pragma once
 
@@ -60,6 +60,7 @@ VERIFIED_ONCE int fetch_line(u64 address, u64 chain)
 {
     struct line *line = NULL;
     u32 place = 0;
+    void *start;
 
     for (u32 probe = 0; probe < LINE_PROBES && !line; probe++) {
         place = line_place(address, probe);
@@ -72,7 +73,10 @@ VERIFIED_ONCE int fetch_line(u64 address, u64 chain)
     if (!line)
         return -1;
     line->is_dirty = line->tag = 0;
-    if (bpf_copy_from_user(line->bytes, LINE_BYTES, (void *)(address - address % LINE_BYTES)))
+    start = (void *)(address - address % LINE_BYTES);
+    /* The second can fault a page in, but it checks its destination under a lock. */
+    if (bpf_probe_read_user(line->bytes, LINE_BYTES, start) &&
+        bpf_copy_from_user(line->bytes, LINE_BYTES, start))
         return -1;
     line->tag = line_tag(address);
     line->chain = chain;

@@ -68,6 +68,7 @@ static __always_inline bool hold_until(const struct request *request)
 
 static __always_inline bool send_request(struct request *request)
 {
+    counters.has_new_request = true;
     return !bpf_ringbuf_output(&requests, request, sizeof *request, BPF_RB_FORCE_WAKEUP);
 }
 

@@ -49,7 +49,8 @@ static __always_inline struct sample_event *begin_sample(struct thread *thread, 
     if (!event)
         return NULL;
     event->event.time_ns = bpf_ktime_get_ns();
-    event->site_context = thread->site_context;
+    __builtin_memcpy(event->earlier_contexts, thread->earlier_contexts,
+                     sizeof event->earlier_contexts);
     event->root = thread->depth ? thread->frames[0].function : 0;
     event->site = event->window = event->weight = event->stack_pieces = 0;
     event->in_kernel = event->stack_is_cut = false;

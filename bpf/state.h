@@ -82,7 +82,7 @@ struct thread {
 
     /* The hit in hand. */
     u32 site, generation, module;
-    u32 site_context, closing_site;
+    u32 earlier_contexts[EARLIER_CONTEXTS], closing_site;
     u64 site_sp, site_root_slot;
     stretch_t stretch;
     stretch_t predicted[MAX_CHAINED_STRETCHES]; /* by the last hit, in order */
@@ -150,6 +150,7 @@ _Static_assert(sizeof(struct thread) < 8000, "recent kernels cannot allocate lar
 
 TABLE(sites, struct site, MAX_SITES);
 TABLE(points, struct point, MAX_POINTS);
+TABLE(cases, struct table_case, MAX_CASES);
 TABLE(functions, struct function_entry, MAX_FUNCTIONS);
 TABLE(recipe_ops, struct recipe_op, MAX_RECIPE_OPS);
 

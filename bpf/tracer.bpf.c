@@ -211,7 +211,8 @@ int BPF_PROG(on_signal, int signal, void *information, struct k_sigaction *actio
     struct request request = {.subject = (u64)action->sa.sa_handler, .kind = REQUEST_HANDLER};
     struct process_key key = {.subject = request.subject | TARGET_AS_HANDLER};
 
-    if (thread && thread->depth && (request.subject > SIG_IGN || SIGNAL_BIT(signal) & FINAL_SIGNALS))
+    if (thread && thread->depth &&
+        (request.subject > SIG_IGN || SIGNAL_BIT(signal) & FINAL_SIGNALS))
         doubt_chain(thread);
     if (!thread || settings.sampled || request.subject <= SIG_IGN)
         return 0;

@@ -174,8 +174,7 @@ SHARED_INLINE void recipe_apply(struct machine *machine, const struct recipe_op 
         machine_store(machine, left + right, op->size, registers->value[op->dst & (R_COUNT - 1)],
                       register_known(registers, op->dst));
     } else {
-        registers->store_count = MAX_PENDING_STORES + 1;
-        registers->stored_words = ~0U;
+        forget_stores(registers);
     }
 }
 

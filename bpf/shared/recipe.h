@@ -32,7 +32,8 @@ enum recipe_register {
     R_RIGHT,
     R_RESULT,
     R_SPARE,
-    R_MASK, /* what was last moved into a vector mask register */
+    R_MASK,   /* what was last moved into a vector mask register */
+    R_VECTOR, /* the rest are the halves of two vector registers, within one run */
     R_COUNT = 32,
 };
 
@@ -85,11 +86,11 @@ struct pending_store {
 };
 
 struct registers {
-    u64 value[R_COUNT];
     u32 known;
     u32 store_count;    /* above MAX_PENDING_STORES once memory is forgotten */
     u32 stored_words;   /* a filter: the bits of words_of() for all the stores */
     u32 unknown_stores; /* how many of them have no value */
+    u64 value[R_COUNT];
 };
 
 struct machine {
@@ -105,9 +106,22 @@ enum {
     FLAG_OVERFLOW = 11
 };
 
+/* Leaves out the constants and the scratch registers. */
+SHARED_INLINE void registers_copy(struct registers *to, const struct registers *from)
+{
+    __builtin_memcpy(to, from, __builtin_offsetof(struct registers, value[R_ZERO]));
+}
+
 SHARED_INLINE void clear_stores(struct registers *registers)
 {
     registers->store_count = registers->stored_words = registers->unknown_stores = 0;
+}
+
+/* Anything may have been written. */
+SHARED_INLINE void forget_stores(struct registers *registers)
+{
+    registers->store_count = MAX_PENDING_STORES + 1;
+    registers->stored_words = ~0U;
 }
 
 SHARED_INLINE bool register_known(const struct registers *registers, u32 r)

@@ -13,6 +13,7 @@
 #define MAX_PROCESSES (1 << 20) /* over the whole trace; each exec makes a new one */
 #define MAX_DEEP_FRAMES (1 << 18)
 #define STACK_PIECE_BYTES 1024
+#define EARLIER_CONTEXTS 5
 #define MAX_STACK_BYTES (256 << 10)
 
 /* Set in a callee if the call ran before the callee's probes were in. */
@@ -93,8 +94,9 @@ struct event {
 
 struct sample_event {
     struct event event;
-    u32 site_context; /* where the last site was; a prediction may have left it a little early */
-    u32 root;         /* 0 if only the stack can tell whether this is in the extent */
+    /* A prediction may have left these a little early: the last site's, then brief calls. */
+    u32 earlier_contexts[EARLIER_CONTEXTS];
+    u32 root; /* 0 if only the stack can tell whether this is in the extent */
     u32 site, window;
     u16 weight; /* how many hits it stands for */
     u16 stack_pieces;
@@ -156,8 +158,8 @@ struct counters {
     u64 untimed_roots;  /* calls whose end was seen late */
     u64 lost_events;
     u64 lost_steady_hits; /* among those, calls that a sampled trace meant to count exactly */
-    u64 lost_contexts; /* calls that found the tree full */
-    u64 lost_frames;   /* calls that found the shadow stack full */
+    u64 lost_contexts;    /* calls that found the tree full */
+    u64 lost_frames;      /* calls that found the shadow stack full */
     u64 lost_locks;
     u64 abandoned_roots; /* calls that an exact trace could not follow to their end */
     u64 doubted_chains;  /* the thread may not have gone the way that was predicted */
@@ -165,6 +167,7 @@ struct counters {
 
     u64 samples_taken; /* in or out of the extent, once the trace is sampled */
     u64 held_ns;
+    bool has_new_request; /* a hint that user space should put the events aside */
     u64 calibration_ns;
     u64 allowance_spent_until, tracking_ns; /* for allocations */
 };
@@ -175,10 +178,10 @@ struct settings {
     u32 max_depth;
     u32 ring_high_water;
     u32 cheap_hit_ns, stepped_hit_ns, sample_ns;
-    u32 pid_level; /* how deep fnbpf's pid namespace is nested */
-    u32 epoch;     /* tells the contexts of the warm-up from those that count; 0 is "off" */
+    u32 pid_level;    /* how deep fnbpf's pid namespace is nested */
+    u32 epoch;        /* tells the contexts of the warm-up from those that count; 0 is "off" */
     u32 plan_version; /* changes before new sites go in */
-    bool hold;     /* a thread may wait for the answer to its request */
+    bool hold;        /* a thread may wait for the answer to its request */
     bool events, is_exact;
     bool has_company; /* another process or a signal handler may write the target's memory */
     bool is_resting;  /* between the bursts of an exact trace */

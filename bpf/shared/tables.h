@@ -16,6 +16,7 @@
 #define MAX_FUNCTIONS (1 << 16)
 #define MAX_MODULES (1 << 16)
 #define MAX_RECIPE_OPS (1 << 17)
+#define MAX_CASES (1 << 12)
 #define MAX_RECIPE_LENGTH 255
 
 /* One word, so that it can be replaced while the target runs. */
@@ -124,6 +125,7 @@ enum point_kind {
     POINT_ESCAPE, /* where longjmp or the unwinder sets the stack pointer */
     POINT_SWITCH, /* where any other code does, as a rule to run another coroutine */
     POINT_LOOP,   /* a jump to the function's own entry, which is no new call */
+    POINT_TABLE,  /* a jump through a table, some of whose labels have a struct table_case */
 };
 
 enum point_flag {
@@ -131,16 +133,39 @@ enum point_flag {
     POINT_IN_RUNTIME = 1 << 1,
     POINT_THEN_RETURNS = 1 << 2, /* the continuation ends in a return */
     POINT_THEN_POPS = 1 << 3,    /* an escape that takes its destination off the new stack */
+    POINT_RUNS_ON = 1 << 4,      /* the continuation need not wait for the callee to return */
 };
 
 struct point {
-    u64 return_address;
+    union {
+        u64 return_address;
+        struct {
+            u32 passes, cases_taken; /* of a POINT_TABLE */
+        };
+    };
     stretch_t continuation; /* runs when the callee returns */
     u32 callee;             /* 0 if only the recipe can tell */
     u32 function;
     u8 kind;
     u8 flags;
 };
+
+SHARED_INLINE bool point_needs_target(const struct point *point)
+{
+    return !point->callee && (point->kind <= POINT_JUMP || point->kind == POINT_TABLE);
+}
+
+/* The stretch from a label. Each has one possible place, and goes without if that is taken. */
+struct table_case {
+    u64 label;
+    stretch_t stretch;
+    u64 module;
+};
+
+SHARED_INLINE u32 case_place(u64 label)
+{
+    return (label * 0x9e3779b97f4a7c15 >> 32) % MAX_CASES;
+}
 
 /* What the sites of a function can be asked to show. */
 enum need {

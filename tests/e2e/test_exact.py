@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import time
 from collections import Counter
 
@@ -27,10 +28,12 @@ def accesses_of(events):
     ("zlib", "inflate", [1, 30]),
     ("expat", "XML_Parse", [1, 10]),
     ("pcre2", "pcre2_match_8", [1, 10]),
+    ("sqlite", "root", [1, 10]),
+    ("openssl", "root", [1, 10]),
 ])
 def test_the_trace_equals_lackeys(name, root, arguments):
     command = [static_workload(name), *arguments]
-    events, _ = trace_events(f"-f {root} --footprint", *command, env=lackey.SAME_LIBC_CODE)
+    events, _ = trace_events(f"-f {root} --footprint", *command, env=lackey.SAME_CODE)
     # Valgrind has the stack elsewhere, and makes up some accesses to it.
     end = lackey.symbol_address(command[0], "_end")
     ours, theirs = ([access for access in accesses if access[2] < end]
@@ -133,10 +136,37 @@ def test_exceptions():
     assert paths(exact, "unwound") == paths(plain, "unwound")
 
 
+def reads_of_area(report):
+    return sum(item["reads"] for item in report["reads"]["objects"] if item["name"] == "area")
+
+
+@pytest.mark.parametrize("build", ["gcc -O2", "gcc -O0 -m32"])
+def test_a_lone_thread_is_followed_through_loops_without_traps(build):
+    report = trace("-f stores_then_loads --reads=exact", program("lookahead.c", build), 3000, 5)
+    assert reads_of_area(report) == int(report["stdout"]) > 500
+    assert report["complete"] and report["probes"]["hits"] < 100
+
+
+@pytest.mark.timed
+@pytest.mark.parametrize("count, stride", [(700_000, 4), (40_000, 128), (3000, 1 << 22)],
+                         ids=["too many runs", "too many lines", "lines that collide"])
+def test_a_loop_that_is_too_long_to_follow_gets_a_site(count, stride):
+    report = trace("-f stores_then_loads --reads=exact", program("lookahead.c"), count, stride)
+    assert reads_of_area(report) == int(report["stdout"]) and report["complete"]
+
+
+@pytest.mark.timed
+def test_a_loop_that_a_signal_handler_ends():
+    timed, ended = (trace("-f waits_for_a_signal --reads=exact", program("lookahead.c"), number.value)
+                    for number in (signal.SIGALRM, signal.SIGTERM))
+    assert reads_of_area(timed) == int(timed["stdout"]) and timed["complete"]
+    assert reads_of_area(ended) == int(ended["stdout"]) or "a signal" in ended["notes"][0]
+
+
 def test_four_threads_lose_nothing():
     report = trace("-f sums --reads=exact", program("accesses.c"), COUNT)
     assert report["complete"], report["notes"]
-    assert {item["name"]: item["reads"] for item in report["reads"]["objects"]}["area"] == 4 * COUNT
+    assert reads_of_area(report) == 4 * COUNT
 
 
 @pytest.mark.timed

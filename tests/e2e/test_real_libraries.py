@@ -10,8 +10,9 @@ from support.tracing import (assert_balanced, attached, code_of, function_counts
 ZSTD_ROOT = "ZSTD_compressBlock_doubleFast"
 
 
-@pytest.mark.parametrize("name", ["sqlite", "pcre2", "expat", "libxml2"])
-def test_counts_equal_callgrinds(name):
+@pytest.mark.parametrize("name", ["sqlite", "pcre2", "expat", "libxml2", "python", "openssl", "rust"])
+def test_counts_equal_callgrinds(name, monkeypatch):
+    monkeypatch.setenv("OPENSSL_ia32cap", lackey.SAME_CODE["OPENSSL_ia32cap"])
     command = [workload(name), 5]
     report = trace("-f root", *command)
     assert report["stdout"] == run(*command).stdout
@@ -39,7 +40,7 @@ def test_zstd_on_four_threads():
 def test_sampled_addresses_are_among_lackeys():
     zstd, size, threads = workload("zstd"), 20000, 2
     events, _ = trace_events(f"-f {ZSTD_ROOT} --reads=timer", zstd, 15000, size, threads,
-                             env=lackey.SAME_LIBC_CODE)
+                             env=lackey.SAME_CODE)
     # Only the stack lies elsewhere under Valgrind.
     sampled = {(int(event["ip"], 16), int(event["address"], 16), event["size"]) for event in events
                if event["event"] == "read" and event["object"] != "[stack]"}

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
@@ -88,7 +87,7 @@ def dot_size(path):
 
 def prometheus(path):
     """For each metric, its values by the values of its labels, without the target."""
-    tool = shutil.which("promtool") or BUILD / "tools/promtool"
+    tool = BUILD / "tools/promtool"
     if "EMULATED" in os.environ:
         pytest.skip("promtool is too slow in a guest")
     text = Path(path).read_text()

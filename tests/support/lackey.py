@@ -4,8 +4,8 @@ import os
 
 from .tracing import run, started
 
-# Valgrind's CPU is another than the real one. With this, libc takes the same code on both.
-SAME_LIBC_CODE = os.environ | {"GLIBC_TUNABLES": ":".join([
+# Valgrind's CPU is another than the real one. With this, libraries take the same code on both.
+SAME_CODE = os.environ | {"OPENSSL_ia32cap": "0:0", "GLIBC_TUNABLES": ":".join([
     "glibc.cpu.hwcaps=-AVX512F,-AVX512VL,-AVX512BW,-RTM,-ERMS,-FSRM,-Prefer_No_VZEROUPPER,"
     "-AVX_Fast_Unaligned_Load,-Fast_Unaligned_Copy,-SSSE3,-Fast_Unaligned_Load",
     "glibc.cpu.x86_non_temporal_threshold=0x1000000"])}
@@ -24,7 +24,7 @@ def accesses(command, root=None):
     """(kind, instruction, address, size) in order: all, or those of `root` on one thread."""
     entry = root and symbol_address(command[0], root)
     return_address, instruction, following = None, 0, 0
-    with started(*command_line(*command), env=SAME_LIBC_CODE) as lackey:
+    with started(*command_line(*command), env=SAME_CODE) as lackey:
         for line in lackey.stderr:
             if line[0] not in "I ":
                 continue

@@ -14,6 +14,8 @@ WORKLOAD_FLAGS = {
     "expat": "-l:libexpat.a",
     "libxml2": "-I/usr/include/libxml2 -l:libxml2.a -licuuc -lz -llzma -lm",
     "llvm": "-l:libLLVM-14.so.1",
+    "openssl": "-l:libcrypto.a",
+    "python": "-no-pie -I/usr/include/python3.11 -l:libpython3.11.a -lexpat -lz -lm",
     "zlib": "-l:libz.a",
     "zstd": "-no-pie -l:libzstd.a",
 }
@@ -31,8 +33,8 @@ def compile_source(source, command="gcc -O2", name=None):
     program = BUILD / "programs" / digest.hexdigest()[:12] / (name or source.stem)
     if not program.exists():
         program.parent.mkdir(parents=True, exist_ok=True)
-        subprocess.run([compiler, "-g", "-D_GNU_SOURCE", "-fwrapv", "-pthread", source, "-o", program,
-                        *flags], check=True)
+        c_flags = [] if compiler == "rustc" else ["-D_GNU_SOURCE", "-fwrapv", "-pthread"]
+        subprocess.run([compiler, "-g", *c_flags, source, "-o", program, *flags], check=True)
     return program
 
 
@@ -41,6 +43,8 @@ def program(file_name, command="gcc -O2", name=None):
 
 
 def workload(name, flags=""):
+    if name == "rust":
+        return compile_source(TESTS / "workloads/rust.rs", "rustc -O --edition=2021")
     return compile_source(TESTS / "workloads" / f"{name}.c", f"gcc -O2 {WORKLOAD_FLAGS[name]}{flags}")
 
 

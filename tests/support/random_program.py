@@ -83,12 +83,16 @@ def _statement(rng, index, depth=0):
     def inner():
         return _statement(rng, index, depth + 1)
 
+    def leaf():
+        return FUNCTIONS - 1 - rng.randrange(4)
+
     simple = [
         lambda: f"a += {_call(rng, index)};",
         lambda: f"if (fuel-- > 0) {{ b ^= {_call(rng, index)}; a += {_call(rng, index)}; }}",
+        lambda: f"b ^= f{leaf()}(a, b); b += f{leaf()}(b, a); a += {_call(rng, index)};",
         lambda: f"if (a % 3 == 0) return {_call(rng, index)};",
         lambda: f"chosen = table[{FUNCTIONS - 1} - (a & 3)];",
-        lambda: f"holders[a & 3].call = f{FUNCTIONS - 1 - rng.randrange(4)};",
+        lambda: f"holders[a & 3].call = f{leaf()};",
         lambda: "a += strlen(text);",
         lambda: "for (word i = a & 7; i; i--) sink += i;",
         lambda: "if (a % 499 == 5) longjmp(escape, 1);",
@@ -112,7 +116,8 @@ def random_program(seed):
     lines = [PRELUDE % values, *(f"KEEP word {name}(word, word);" for name in names)]
     for index, name in enumerate(names):
         is_leaf = index >= FUNCTIONS - 4
-        body = [] if is_leaf else [_statement(rng, index) for _ in range(rng.randrange(4))]
+        body = ["if (a & 2) sink = b;"] * (index % 2) if is_leaf else [
+            _statement(rng, index) for _ in range(rng.randrange(4))]
         result = "a + b" if is_leaf or rng.random() < 0.5 else _call(rng, index)
         lines.append(f"word {name}(word a, word b) {{ counts[{index}] += inside; "
                      f"{' '.join(body)} return {result}; }}")

@@ -150,7 +150,8 @@ def variable_reader(pid, name):
     """A function that returns a program's global `long`, without disturbing the program."""
     symbols = run("nm", f"/proc/{pid}/exe").stdout.splitlines()
     offset = next(int(line.split()[0], 16) for line in symbols if line.endswith(f" B {name}"))
-    address = int(Path(f"/proc/{pid}/maps").read_text().split("-")[0], 16) + offset
+    start = int(Path(f"/proc/{pid}/maps").read_text().split("-")[0], 16)
+    address = offset if offset > start else start + offset  # the first if it is not position-independent
 
     def read():
         with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:

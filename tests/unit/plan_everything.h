@@ -17,6 +17,7 @@ static inline bool plan_everything(struct binary *binary, void (*inspect)(const 
 {
     struct plan_tables tables = {.sites = NEW_ARRAY(struct site, MAX_SITES),
                                  .points = NEW_ARRAY(struct point, MAX_POINTS),
+                                 .cases = NEW_ARRAY(struct table_case, MAX_CASES),
                                  .functions = NEW_ARRAY(struct function_entry, MAX_FUNCTIONS),
                                  .ops = NEW_ARRAY(struct recipe_op, MAX_RECIPE_OPS),
                                  .op_capacity = MAX_RECIPE_OPS};
@@ -37,6 +38,7 @@ static inline bool plan_everything(struct binary *binary, void (*inspect)(const 
     plan_destroy(plan);
     free(tables.sites);
     free(tables.points);
+    free(tables.cases);
     free(tables.functions);
     free(tables.ops);
     return planned;

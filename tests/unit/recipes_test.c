@@ -122,7 +122,22 @@ static void write_rarer_opcode(u64 *seed, u8 *start, u8 *after_prefixes)
     start[2] = (choice >> 24 & 0xfb) | (start[3] == 0xf0 ? 0x7b : 0);
 }
 
-static size_t write_random_instruction(u64 *seed, u8 *at)
+/* On four vector registers, so that values pass from one to the next and get displaced. */
+static void write_vector_move(u64 *seed, u8 *at)
+{
+    static const char *const opcodes[] = {
+        "\x0f\x10",         "\x0f\x11",         "\x0f\x16",     "\x0f\x17",     "\x0f\x57",
+        "\x0f\x28",         "\xf3\x0f\x6f",     "\xf3\x0f\x7f", "\xf3\x0f\x7e", "\x66\x0f\xd6",
+        "\x66\x48\x0f\x6e", "\x66\x48\x0f\x7e", "\x66\x0f\x6e", "\x66\x0f\x7e", "\x66\x0f\x6c",
+        "\x66\x0f\xef",     "\x66\x0f\xd4",     "\xc5\xf8\x10", "\xc5\xf8\x11", "\xc5\xf1\x6c",
+        "\xc5\xf1\xef",     "\xc5\xf0\x16",     "\xc5\xfc\x10", "\xc5\xf9\x7e"};
+    u64 choice = next_random(seed);
+
+    at = (u8 *)stpcpy((char *)at, opcodes[choice % COUNT_OF(opcodes)]);
+    *at = (choice >> 16 & 1 ? 0xc0 : 0) | (choice >> 24 & (choice >> 32 & 3 ? 0x09 : 0x1b));
+}
+
+static size_t write_random_instruction(u64 *seed, u8 *at, bool prefers_vectors)
 {
     static const u8 prefixes[] = {0x66, 0x67, 0x64, 0xf3, 0xf2, 0xf0};
     struct instruction instruction;
@@ -141,6 +156,8 @@ static size_t write_random_instruction(u64 *seed, u8 *at)
             *byte = 0x0f;
         if ((choice >> 32) % 4 == 0)
             write_rarer_opcode(seed, at, byte);
+        if (prefers_vectors && (choice >> 40) % 8)
+            write_vector_move(seed, at);
     } while (!x86_decode((struct cursor){at, 15, (u64)at, false, false}, &instruction) ||
              instruction.kind != INSTRUCTION_PLAIN || instruction.flags & INSTRUCTION_SLOW ||
              is_unfit(at, instruction.length));
@@ -306,9 +323,10 @@ static void check_writes(const struct machine *start)
     }
 }
 
-static int check_one_run(u64 *seed)
+static int check_one_run(u64 *seed, bool with_vectors)
 {
     AUTO_ARRFREE struct recipe_op *ops = NULL;
+    struct vector_context vectors = {0};
     struct machine start = {.now.known = REGISTERS_KNOWN_AT_A_SITE};
     struct user_regs_struct regs;
 
@@ -324,14 +342,17 @@ static int check_one_run(u64 *seed)
         memcpy(arena + offset, &(u64){random_value(seed)}, 8);
     memcpy(arena_before, arena, ARENA_BYTES);
     for (int count = 0; count < RUN_LENGTH; count++) {
-        size_t length = write_random_instruction(seed, code_end);
+        size_t length = write_random_instruction(seed, code_end, with_vectors);
+        struct cursor cursor = {code_end, length, (u64)code_end, false, false};
 
         if (!step_child(&regs, (u64)code_end + length)) {
             check_fault(&start, length);
             continue;
         }
-        assert_true(
-            x86_translate((struct cursor){code_end, length, (u64)code_end, false, false}, &ops));
+        if (with_vectors)
+            x86_translate_with_vectors(cursor, &vectors, &ops);
+        else
+            assert_true(x86_translate(cursor, &ops));
         code_end += length;
     }
     check_writes(&start);
@@ -344,15 +365,26 @@ TEST(a_recipe_is_right_or_says_that_it_does_not_know)
     int predicted = 0;
 
     for (int run = 0; run < RUNS; run++)
-        predicted += check_one_run(&seed);
+        predicted += check_one_run(&seed, false);
     assert_true(predicted > RUNS);
     assert_true(faults_foretold > RUNS / 2);
+}
+
+TEST(values_are_followed_through_vector_registers)
+{
+    u64 seed = 2;
+    int predicted = 0;
+
+    for (int run = 0; run < RUNS; run++)
+        predicted += check_one_run(&seed, true);
+    assert_true(predicted > RUNS / 20);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_recipe_is_right_or_says_that_it_does_not_know)};
+        cmocka_unit_test(a_recipe_is_right_or_says_that_it_does_not_know),
+        cmocka_unit_test(values_are_followed_through_vector_registers)};
 
     return cmocka_run_group_tests(tests, start_child, end_child);
 }

@@ -51,12 +51,14 @@ int main(int argc, char **argv)
         if (!(state >> 28))
             at += snprintf(input + at, 8, "%.0u", state >> 20);
     }
-    for (int i = 0; i < count; i++)
+    for (int i = 1; i < count; i++)
         pthread_create(&threads[i], NULL, work, &workers[i]);
+    work(workers);
     for (int i = 0; i < count; i++) {
         struct worker *worker = &workers[i];
 
-        pthread_join(threads[i], NULL);
+        if (i)
+            pthread_join(threads[i], NULL);
         if (argc > 4)
             continue;
         ZSTD_decompress(worker->unpacked, MAX_BYTES, worker->packed, worker->packed_size);

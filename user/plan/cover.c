@@ -2,13 +2,15 @@
  * A point that is not cheap itself is announced from its *origins*: the places from which a
  * straight run leads to it. An origin is a branch or push that gets a site, the function's entry
  * (the caller's site goes on into it), or the return from a call (the callee's last site goes on
- * past its return). A way in that has no usable origin gets a single-stepped site, as early as
- * possible so that the other ways in stay cheap.
+ * past its return). A label's origins are those of the jumps that lead to it through a table. A way
+ * in that has no usable origin gets a single-stepped site, as early as possible so that the other
+ * ways in stay cheap.
  */
 #include "user/plan/cover.h"
 
 #include "user/base/containers.h"
 #include "user/base/memory.h"
+#include "user/plan/brief_calls.h"
 #include "user/plan/flow_analysis.h"
 #include "user/plan/needs.h"
 #include "user/plan/recipes.h"
@@ -17,12 +19,7 @@
 #define MAX_STRETCH_INSTRUCTIONS 48
 #define MAX_RIDE_INSTRUCTIONS 24
 #define MAX_CALLEE_LOOKAHEAD 5
-
-enum memo {
-    MEMO_UNKNOWN,
-    MEMO_NO,
-    MEMO_YES
-};
+#define MAX_JUMPS_TO_A_LABEL 4
 
 u32 place_site(struct function *function, s32 index)
 {
@@ -62,8 +59,7 @@ u32 point_wants(const struct function *function, const struct node *node)
 
     if (node->instruction.kind == INSTRUCTION_RETURN)
         return function->needs & NEED_RESULT ? REGISTER_BIT(R_AX) : 0;
-    return REGISTER_BIT(R_SP) |
-           (point->callee || point->kind > POINT_JUMP ? 0 : REGISTER_BIT(R_TARGET));
+    return REGISTER_BIT(R_SP) | (point_needs_target(point) ? REGISTER_BIT(R_TARGET) : 0);
 }
 
 static bool recipe_works(const struct function *function, s32 first, s32 point)
@@ -83,11 +79,11 @@ static bool callers_run_entry_stretch(const struct function *function)
 
 static bool is_jump_to(const struct flow *flow, s32 vertex, s32 index)
 {
-    return vertex < arrlen(flow->nodes) && flow->nodes[vertex].jump == index;
+    return flow_is_node(flow, vertex) && flow->nodes[vertex].jump == index;
 }
 
 /* Whether something that traps anyway leads straight to this cheap node, so it needs no site. */
-static bool rides_along(const struct function *function, s32 index, s32 point)
+static bool rides_along(struct function *function, s32 index, s32 point)
 {
     const struct flow *flow = function->flow;
 
@@ -107,7 +103,10 @@ static bool rides_along(const struct function *function, s32 index, s32 point)
         if (previous->instruction.kind == INSTRUCTION_BRANCH)
             return previous->site && recipe_works(function, index, point);
         if (!node_is_straight(previous))
-            return false;
+            return node_is_call(previous) && flow->nodes[point].point &&
+                   !point_needs_target(
+                       &function_plan(function)->tables.points[flow->nodes[point].point]) &&
+                   node_is_cheap(&flow->nodes[point]) && call_runs_on(function, previous);
         index = node->previous;
         if (previous->site)
             return recipe_works(function, index, point);
@@ -136,16 +135,75 @@ static bool can_continue_after(const struct covering *covering, const struct nod
     return !callee || exit_is_cheap(callee, covering->lookahead + 1);
 }
 
+static bool jumps_through_table(const struct node *node)
+{
+    return node->instruction.kind == INSTRUCTION_INDIRECT_JUMP && !(node->flags & NODE_LEAVES);
+}
+
 static bool can_start_at_branch(const struct covering *covering, const struct node *branch,
                                 const struct node *reached)
 {
     const struct node *point = &covering->function->flow->nodes[covering->point];
-
     /* A call may well be made in every round of a loop. If it is not, plan_tune() will see. */
+    bool is_tuned = (node_is_call(point) || jumps_through_table(point)) &&
+                    !function_plan(covering->function)->settings.is_governed;
+
+    /* A lock function loops only to try again. */
     return node_is_cheap(branch) &&
-           (branch->site || !(branch->flags & NODE_IN_LOOP) ||
-            (node_is_call(point) && !function_plan(covering->function)->settings.is_governed) ||
-            !node_can_be_probed(reached));
+           (branch->site || !(branch->flags & NODE_IN_LOOP) || is_tuned ||
+            covering->function->lock_operation || !node_can_be_probed(reached));
+}
+
+static bool cover_from_origins(const struct covering *covering);
+
+static struct table_case *case_for(const struct function *function, const struct node *label)
+{
+    return &function_plan(function)->tables.cases[case_place(label->instruction.address)];
+}
+
+struct table_case *case_of(const struct function *function, const struct node *label)
+{
+    struct table_case *place = case_for(function, label);
+
+    return place->label == label->instruction.address && place->module == function->module->id
+               ? place
+               : NULL;
+}
+
+/* Each pass through a jump then traps, whatever its label. If that is too many, plan_tune() will
+ * see. */
+static bool can_start_at_label(const struct covering *covering, s32 index)
+{
+    struct function *function = covering->function;
+    const struct plan_settings *settings = &function_plan(function)->settings;
+    const struct flow *flow = function->flow;
+    const struct node *label = &flow->nodes[index];
+    int jumps = 0;
+
+    if (covering->lookahead || settings->is_governed || settings->is_exact ||
+        function_is_runtime(function) || label->flags & NODE_STRAY ||
+        !node_is_call(&flow->nodes[covering->point]) ||
+        (case_for(function, label)->label && !case_of(function, label)) ||
+        hmget(function->module->stepped_labels, label->instruction.address))
+        return false;
+    each_table_jump (jump, flow, index) {
+        if (++jumps > MAX_JUMPS_TO_A_LABEL ||
+            !cover_from_origins(&(struct covering){function, *jump, 1}))
+            return false;
+    }
+    return jumps;
+}
+
+static void start_at_label(struct function *function, s32 index)
+{
+    struct table_case *place = case_for(function, &function->flow->nodes[index]);
+
+    place->module = function->module->id;
+    place->label = function->flow->nodes[index].instruction.address;
+    each_table_jump (jump, function->flow, index) {
+        add_point(function, *jump, POINT_TABLE);
+        cover_point(function, *jump);
+    }
 }
 
 /* Whether each way into the node has an origin, leaving aside a straight instruction before it. */
@@ -154,12 +212,14 @@ static bool has_origins(const struct covering *covering, s32 index, int length)
     const struct flow *flow = covering->function->flow;
     const struct node *node = &flow->nodes[index];
 
-    if (node->flags & NODE_FOREIGN ||
+    if ((node->flags & NODE_FOREIGN && !can_start_at_label(covering, index)) ||
         (index == flow->entry && !callers_run_entry_stretch(covering->function)))
         return false;
     each_neighbour (vertex, flow->predecessors, index) {
         const struct node *from = &flow->nodes[*vertex];
 
+        if (!flow_is_node(flow, *vertex))
+            continue;
         if (node_is_straight(from)) {
             if (length >= MAX_STRETCH_INSTRUCTIONS ||
                 !recipe_works(covering->function, *vertex, covering->point))
@@ -176,9 +236,13 @@ static void use_origins(const struct covering *covering, s32 index)
 {
     struct function *function = covering->function;
 
+    if (function->flow->nodes[index].flags & NODE_FOREIGN)
+        start_at_label(function, index);
     each_neighbour (vertex, function->flow->predecessors, index) {
         const struct node *from = &function->flow->nodes[*vertex];
 
+        if (!flow_is_node(function->flow, *vertex))
+            continue;
         if (node_is_call(from))
             require_continuation(function, *vertex);
         else if (!node_is_straight(from))
@@ -394,7 +458,7 @@ static bool has_slow_ending(struct function *function, int lookahead)
     }
     while (arrlen(pending)) {
         s32 vertex = arrpop(pending);
-        const struct node *node = vertex < arrlen(flow->nodes) ? &flow->nodes[vertex] : NULL;
+        const struct node *node = flow_is_node(flow, vertex) ? &flow->nodes[vertex] : NULL;
 
         if (seen[vertex])
             continue;

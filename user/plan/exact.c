@@ -17,26 +17,42 @@ struct compilation {
     bool has_jumped;
 };
 
+/* Whether a recipe for these instructions, the last of them a branch, leaves nothing unknown. */
+static bool tells_everything(struct binary *binary, const u64 *addresses, ptrdiff_t count)
+{
+    AUTO_ARRFREE struct recipe_op *recipe = NULL;
+    struct run_builder builder;
+    int stores = 0;
+
+    run_builder_init(&builder, false);
+    for (ptrdiff_t i = 0; i < count; i++) {
+        struct instruction instruction;
+
+        x86_decode(binary_cursor(binary, addresses[i]), &instruction);
+        run_builder_add(&builder, binary_cursor(binary, addresses[i]), &instruction);
+    }
+    run_builder_finish(&builder, true, &recipe);
+    run_builder_destroy(&builder);
+    each (op, recipe)
+        stores += op->code == OP_STORE;
+    return stores <= STORES_IN_A_PREDICTED_BLOCK && arrlen(recipe) <= OPS_IN_A_PREDICTED_BLOCK &&
+           recipe_gives(recipe, GENERAL_REGISTERS | REGISTER_BIT(R_TARGET) | WANT_MEMORY);
+}
+
 /* Whether its own block gives no reason for a site. BPF has the last word. */
 static bool can_be_predicted(const struct flow *flow, s32 branch)
 {
-    AUTO_ARRFREE struct recipe_op *ops = NULL;
-    const struct node *node = &flow->nodes[branch];
-    int stores = 0;
-    s32 first = branch;
+    AUTO_ARRFREE u64 *block = NULL;
+    s32 at = branch;
 
-    if (node->flags & NODE_LEAVES)
+    if (flow->nodes[branch].flags & NODE_LEAVES)
         return false;
-    while (flow->nodes[first].previous != NO_NODE &&
-           flow->nodes[flow->nodes[first].previous].instruction.kind == INSTRUCTION_PLAIN)
-        first = flow->nodes[first].previous;
-    flow_translate(flow, first, branch, &ops);
-    each (op, ops)
-        stores += op->code == OP_FORGET_MEMORY || (op->code == OP_STORE && op->dst == R_UNKNOWN)
-                      ? MAX_PENDING_STORES
-                      : op->code == OP_STORE;
-    return stores <= STORES_IN_A_PREDICTED_BLOCK && arrlen(ops) <= OPS_IN_A_PREDICTED_BLOCK &&
-           recipe_gives(ops, GENERAL_REGISTERS | REGISTER_BIT(R_FLAGS));
+    while (flow->nodes[at].previous != NO_NODE &&
+           flow->nodes[flow->nodes[at].previous].instruction.kind == INSTRUCTION_PLAIN)
+        at = flow->nodes[at].previous;
+    for (; at != flow->nodes[branch].next; at = flow->nodes[at].next)
+        arrput(block, flow->nodes[at].instruction.address);
+    return tells_everything(flow->binary, block, arrlen(block));
 }
 
 static bool needs_site(const struct function *function, s32 index)
@@ -205,7 +221,10 @@ static u32 compile(struct function *function, u64 address, bool starts_at_site, 
     struct plan *plan = function_plan(function);
     struct compilation c = {
         .origin = {.function = function, .starts_at_site = starts_at_site},
-        .run = {.address = address, .module = function->module->id, .is_live = true, .callee_register = R_TARGET},
+        .run = {.address = address,
+                .module = function->module->id,
+                .is_live = true,
+                .callee_register = R_TARGET},
     };
 
     node_reached_at(function, address);
@@ -291,6 +310,23 @@ static bool split_before(const struct run_origin *run, ptrdiff_t wanted, bool wa
     return false;
 }
 
+/* A jump before the branch is passed less often, if the branch is where many ways join. */
+static bool split_at_jump(const struct run_origin *run)
+{
+    struct function *function = run->function;
+
+    for (ptrdiff_t i = run->starts_at_site; i < arrlen(run->instructions) - 1; i++) {
+        s32 index = flow_node_at(function->flow, run->instructions[i]);
+        const struct node *node = index == NO_NODE ? NULL : &function->flow->nodes[index];
+
+        if (node && node->instruction.kind == INSTRUCTION_JUMP && node_is_cheap(node) &&
+            tells_everything(function->module->binary, run->instructions + i,
+                             arrlen(run->instructions) - i))
+            return place_site(function, index);
+    }
+    return false;
+}
+
 void plan_split_run(struct plan *plan, u32 id, u64 unknown)
 {
     const struct run_origin *run = &plan->runs[id];
@@ -312,7 +348,8 @@ void plan_split_run(struct plan *plan, u32 id, u64 unknown)
         if (run_access_is_unknown(access, unknown) && split_before(run, position, false))
             return;
     }
-    if (unknown & UNKNOWN_WAY_ON)
+    if (unknown & UNKNOWN_WAY_ON &&
+        !(plan->tables.runs[id].predicts && plan->settings.predicts_branches && split_at_jump(run)))
         split_before(run, arrlen(run->instructions) - 1, true);
 }
 

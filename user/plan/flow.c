@@ -54,10 +54,10 @@ void flow_translate(const struct flow *flow, s32 first, s32 last, struct recipe_
     }
 }
 
-void walk_add_foreign(struct walk *walk, u64 address)
+static void walk_add_stray(struct walk *walk, u64 address)
 {
     arrput(walk->pending, address);
-    arrput(walk->foreign, address);
+    arrput(walk->strays, address);
 }
 
 void walk_adopt(struct walk *walk, struct region region)
@@ -71,7 +71,7 @@ void walk_adopt(struct walk *walk, struct region region)
            ((struct part_marks){.visited = NEW_ARRAY(bool, region.end - region.start)}));
     binary_landing_pads(walk->flow->binary, region.start, &pads);
     each (pad, pads)
-        walk_add_foreign(walk, *pad);
+        walk_add_stray(walk, *pad);
 }
 
 /* For a jump out of the known parts: does it stay in the function, or is it a tail call? */
@@ -273,17 +273,24 @@ static void connect(struct walk *walk)
     flow->predecessors = adjacency_from(edges, flow->vertex_count, true);
 }
 
+static void flag_addresses(struct flow *flow, const u64 *addresses, u16 flags)
+{
+    each (address, addresses) {
+        s32 index = flow_node_at(flow, *address);
+
+        if (index != NO_NODE)
+            flow->nodes[index].flags |= flags;
+    }
+}
+
 static void mark_nodes(struct walk *walk)
 {
     struct flow *flow = walk->flow;
     int run = 0;
 
-    each (address, walk->foreign) {
-        s32 index = flow_node_at(flow, *address);
-
-        if (index != NO_NODE)
-            flow->nodes[index].flags |= NODE_FOREIGN;
-    }
+    flag_addresses(flow, walk->strays, NODE_FOREIGN | NODE_STRAY);
+    each (table, walk->tables)
+        flag_addresses(flow, table->targets, NODE_FOREIGN);
     each (node, flow->nodes) {
         run = node_is_call(node) || node->previous == NO_NODE ? 0 : run + 1;
         if (run >= LONG_RUN_INSTRUCTIONS)
@@ -301,7 +308,7 @@ static void walk_destroy(struct walk *walk)
         arrfree(table->targets);
     arrfree(walk->marks);
     arrfree(walk->pending);
-    arrfree(walk->foreign);
+    arrfree(walk->strays);
     arrfree(walk->tables);
     hmfree(walk->examined);
 }
@@ -316,7 +323,7 @@ struct flow *flow_create(struct binary *binary, u64 entry, const u64 *labels)
     if (binary_region(binary, entry, &region))
         walk_adopt(&walk, region);
     each (label, labels)
-        walk_add_foreign(&walk, *label);
+        walk_add_stray(&walk, *label);
     arrput(walk.pending, entry);
     do {
         while (arrlen(walk.pending))

@@ -1,6 +1,7 @@
 /* A function's control flow. It holds only instructions that are proven to be reachable. */
 #pragma once
 
+#include "user/base/containers.h"
 #include "user/binary/unwind.h"
 #include "user/plan/linkage.h"
 
@@ -12,6 +13,7 @@ enum node_flag {
     NODE_IN_LOOP = 1 << 2,    /* see flow_mark_loops */
     NODE_LONG_RUN = 1 << 3,   /* far into a run of code without calls */
     NODE_SLOW_AHEAD = 1 << 4, /* see flow_mark_slow_ahead */
+    NODE_STRAY = 1 << 5,      /* foreign, and not only through a table */
 };
 
 struct node {
@@ -51,6 +53,12 @@ struct flow {
     for (const s32 *neighbour = (adjacency).list + (adjacency).first[vertex];                      \
          neighbour < (adjacency).list + (adjacency).first[(vertex) + 1]; neighbour++)
 
+/* The jumps that lead to a label through tables. */
+#define each_table_jump(jump, flow, label)                                                         \
+    each_neighbour (table_, (flow)->predecessors, label)                                           \
+        if (!flow_is_node(flow, *table_))                                                          \
+            each_neighbour (jump, (flow)->predecessors, *table_)
+
 /* `labels` is a vector of addresses that the function has been seen to jump to. */
 struct flow *flow_create(struct binary *binary, u64 entry, const u64 *labels);
 void flow_destroy(struct flow *flow);
@@ -61,6 +69,12 @@ bool flow_owns(const struct flow *flow, u64 address);
 void flow_translate(const struct flow *flow, s32 first, s32 last, struct recipe_op **ops);
 /* As above, for `last` and the few straight instructions before it. */
 void flow_translate_lead_up(const struct flow *flow, s32 last, struct recipe_op **ops);
+
+/* As opposed to a jump table. */
+static inline bool flow_is_node(const struct flow *flow, s32 vertex)
+{
+    return vertex < arrlen(flow->nodes);
+}
 
 static inline bool node_is_call(const struct node *node)
 {

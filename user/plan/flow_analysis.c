@@ -4,11 +4,6 @@
 #include "user/base/memory.h"
 #include "user/plan/recipes.h"
 
-static bool is_node(const struct flow *flow, s32 vertex)
-{
-    return vertex < arrlen(flow->nodes);
-}
-
 /* Appends, in post-order, the vertices that `start` reaches and that are not `seen` yet. */
 static void depth_first(const struct adjacency *adjacency, s32 start, bool *seen, s32 **order)
 {
@@ -63,7 +58,7 @@ void flow_mark_loops(struct flow *flow, enum traced_calls traced)
         arrclear(component);
         depth_first(&flow->predecessors, arrpop(order), placed, &component);
         each (vertex, component) {
-            if (is_node(flow, *vertex) &&
+            if (flow_is_node(flow, *vertex) &&
                 (arrlen(component) > 1 || flow->nodes[*vertex].jump == *vertex))
                 flow->nodes[*vertex].flags |= NODE_IN_LOOP;
         }
@@ -84,7 +79,7 @@ void flow_mark_slow_ahead(struct flow *flow)
             depth_first(&flow->predecessors, (s32)(node - flow->nodes), seen, &ahead);
     }
     each (vertex, ahead) {
-        if (is_node(flow, *vertex))
+        if (flow_is_node(flow, *vertex))
             flow->nodes[*vertex].flags |= NODE_SLOW_AHEAD;
     }
 }
@@ -142,11 +137,11 @@ static void track_frames(struct flow *flow)
             continue;
         seen[vertex] = true;
         flow->tracked_frames[vertex] = place_from(&state);
-        if (is_node(flow, vertex))
+        if (flow_is_node(flow, vertex))
             state = track_past(flow, state);
         each_neighbour (successor, flow->successors, vertex) {
             state.vertex = *successor;
-            if (is_node(flow, vertex) && node_is_call(&flow->nodes[vertex]))
+            if (flow_is_node(flow, vertex) && node_is_call(&flow->nodes[vertex]))
                 arrput(after_calls, state);
             else
                 arrput(sure, state);

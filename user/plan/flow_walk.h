@@ -19,7 +19,7 @@ struct walk {
     u64 entry;
     struct part_marks *marks; /* one for each part */
     u64 *pending;
-    u64 *foreign;
+    u64 *strays; /* reached by the unwinder, or by a jump that no table explains */
     struct jump_table *tables;
     struct {
         u64 key;
@@ -28,7 +28,6 @@ struct walk {
 
 ptrdiff_t flow_part_of(const struct flow *flow, u64 address);
 void walk_adopt(struct walk *walk, struct region region);
-void walk_add_foreign(struct walk *walk, u64 address);
 
 /* Adds the targets of tables that the nodes so far mention. Returns whether there were any. */
 bool find_jump_tables(struct walk *walk);

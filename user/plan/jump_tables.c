@@ -84,7 +84,7 @@ static bool read_table(struct walk *walk, u64 address, u64 limit, u64 base, size
         return false;
     }
     each (target, table.targets)
-        walk_add_foreign(walk, *target);
+        arrput(walk->pending, *target);
     arrput(walk->tables, table);
     return true;
 }

@@ -62,7 +62,7 @@ void require(struct function *function, u8 needs, u32 depth)
     mark_changed(function);
 }
 
-static void add_point(struct function *function, s32 index, enum point_kind kind)
+void add_point(struct function *function, s32 index, enum point_kind kind)
 {
     struct node *node = &function->flow->nodes[index];
     struct module *module = function->module;
@@ -81,12 +81,12 @@ static void add_point(struct function *function, s32 index, enum point_kind kind
     if (kind == POINT_CALL || kind == POINT_JUMP)
         callee = callee_of(function, node);
     node->point = arrlen(plan->points);
-    arrput(plan->points, ((struct point_origin){{module, address}, callee.name}));
+    arrput(plan->points, ((struct point_origin){{module, address}, callee.name, false}));
     hmput(module->point_at, address, node->point);
     if (kind == POINT_JUMP)
         arrput(function->tail_calls, node->point);
     plan->tables.points[node->point] = (struct point){
-        .return_address = address + node->instruction.length,
+        .return_address = kind == POINT_TABLE ? 0 : address + node->instruction.length,
         .callee = callee.function ? callee.function->id : 0,
         .function = function->id,
         .kind = kind,

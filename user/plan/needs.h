@@ -6,6 +6,7 @@
 #define MAX_ESCAPE_DEPTH 2 /* calls from longjmp to the function that really jumps */
 
 void require(struct function *function, u8 needs, u32 depth);
+void add_point(struct function *function, s32 node, enum point_kind kind);
 /* The call's return must be announced, for the sake of what follows it. */
 void require_continuation(struct function *function, s32 call);
 bool changes_stacks(struct function *function, s32 node);

@@ -34,6 +34,7 @@ static void module_destroy(struct module *module)
     hmfree(module->function_in_slot);
     hmfree(module->unchained_calls);
     hmfree(module->needless_closers);
+    hmfree(module->stepped_labels);
     hmfree(module->owner_of_part);
     hmfree(module->caller_at);
     hmfree(module->predicted_branches);

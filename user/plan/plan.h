@@ -18,6 +18,12 @@ struct id_by_address {
     u32 value;
 };
 
+enum memo {
+    MEMO_UNKNOWN,
+    MEMO_NO,
+    MEMO_YES
+};
+
 struct function {
     u32 id;
     struct module *module; /* NULL for code that is in no file */
@@ -38,7 +44,7 @@ struct function {
     bool is_rival;       /* see rivals.h */
     bool is_jumped_to;   /* so not every pass through its entry is a call from its return address */
     bool is_queued, is_changed, has_entry_site, has_branch_sites, has_callers_name;
-    u8 cheap_exit, slow_exit; /* remembered answers */
+    u8 cheap_exit, slow_exit, brief; /* remembered answers */
 };
 
 /* A file as one program uses it. Forked processes share their parent's modules. */
@@ -52,6 +58,7 @@ struct module {
     struct id_by_address *site_at, *point_at, *function_at, *function_in_slot;
     struct id_by_address *unchained_calls; /* their continuations have been given up */
     struct id_by_address *needless_closers;
+    struct id_by_address *stepped_labels; /* too rare to be worth a site before their jump */
     struct id_by_address *predicted_branches;
     struct id_by_address *caller_at;     /* by return address, in an exact trace */
     struct id_by_address *owner_of_part; /* by the start of a cold part */
@@ -73,6 +80,7 @@ struct location {
 struct point_origin {
     struct location location;
     const char *callee_name; /* the symbol that the caller used, if it went through a slot */
+    bool is_retired;
 };
 
 struct site_origin {
@@ -101,6 +109,7 @@ struct plan_settings {
 struct plan_tables {
     struct site *sites;
     struct point *points;
+    struct table_case *cases;
     struct function_entry *functions;
     struct recipe_op *ops;
     u32 op_capacity;

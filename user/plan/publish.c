@@ -1,5 +1,6 @@
 /* Writes the stretches of changed functions into BPF's tables, while the target runs. */
 #include "user/base/containers.h"
+#include "user/plan/brief_calls.h"
 #include "user/plan/cover.h"
 #include "user/plan/flow_analysis.h"
 #include "user/plan/needs.h"
@@ -45,7 +46,7 @@ u32 store_ops(struct plan *plan, const struct recipe_op *ops)
 }
 
 /* A recipe that is too long is replaced by one that knows nothing; BPF then asks for a site. */
-static u32 append_recipe(const struct recipe_op *ops, u32 wanted, struct recipe_op **recipes)
+static u32 append_recipe(const struct recipe_op *ops, u64 wanted, struct recipe_op **recipes)
 {
     size_t before = arrlenu(*recipes);
 
@@ -81,7 +82,7 @@ static stretch_t compile(struct function *function, s32 first, s32 last)
             ops, point_wants(function, node) | (kind == POINT_SWITCH ? REGISTER_BIT(R_TARGET) : 0),
             &recipes);
     /* The stack pointer at the next stretch follows from the frame. */
-    if (kind <= POINT_RETURN)
+    if (kind <= POINT_RETURN || kind == POINT_TABLE)
         full =
             append_recipe(ops, (GENERAL_REGISTERS & ~REGISTER_BIT(R_SP)) | WANT_MEMORY, &recipes);
     return stretch_make(
@@ -110,7 +111,7 @@ static stretch_t stretch_from(struct function *function, s32 first, bool first_i
 static bool is_slow_ahead(const struct flow *flow, s32 vertex)
 {
     return vertex != NO_NODE &&
-           (vertex >= arrlen(flow->nodes) || flow->nodes[vertex].flags & NODE_SLOW_AHEAD);
+           (!flow_is_node(flow, vertex) || flow->nodes[vertex].flags & NODE_SLOW_AHEAD);
 }
 
 static void publish_site(struct function *function, s32 index)
@@ -154,6 +155,8 @@ static void publish_call(struct function *function, const struct node *node)
         flags |= POINT_SLOW_AFTER;
     if (continuation && points[stretch_point(continuation)].kind == POINT_RETURN)
         flags |= POINT_THEN_RETURNS;
+    if (continuation && call_runs_on(function, node))
+        flags |= POINT_RUNS_ON;
     PUBLISH(point->flags, flags);
     PUBLISH(point->continuation, continuation);
 }
@@ -170,6 +173,9 @@ static void publish_stretches(struct function *function)
             publish_site(function, (s32)(node - flow->nodes));
     }
     each (node, flow->nodes) {
+        if (node->flags & NODE_FOREIGN && case_of(function, node))
+            PUBLISH(case_of(function, node)->stretch,
+                    stretch_from(function, (s32)(node - flow->nodes), false));
         if (node->site && node->site < published)
             publish_site(function, (s32)(node - flow->nodes));
         if (node->point && node_is_call(node))

@@ -36,7 +36,7 @@ static u64 adjustment(const struct recipe_op *op)
     return op->code == OP_ADD ? (u64)op->imm : -(u64)op->imm;
 }
 
-void recipe_slice(const struct recipe_op *ops, u32 wanted, struct recipe_op **recipe)
+void recipe_slice(const struct recipe_op *ops, u64 wanted, struct recipe_op **recipe)
 {
     AUTO_ARRFREE struct recipe_op *reversed = NULL;
 
@@ -48,7 +48,7 @@ void recipe_slice(const struct recipe_op *ops, u32 wanted, struct recipe_op **re
             if (!(wanted & (writes_memory(op) ? WANT_MEMORY : REGISTER_BIT(op->dst))))
                 continue;
             wanted = writes_memory(op) ? wanted | REGISTER_BIT(op->dst)
-                                       : wanted & ~REGISTER_BIT(op->dst);
+                                       : wanted & ~(u64)REGISTER_BIT(op->dst);
         }
         wanted |= operand_registers(op) | (op->code == OP_LOAD ? WANT_MEMORY : 0);
         if (later && adjusts_in_place(op) && adjusts_in_place(later) && op->dst == later->dst) {
@@ -62,9 +62,10 @@ void recipe_slice(const struct recipe_op *ops, u32 wanted, struct recipe_op **re
         arrput(*recipe, arrpop(reversed));
 }
 
-bool recipe_gives(const struct recipe_op *ops, u32 wanted)
+bool recipe_gives(const struct recipe_op *ops, u64 wanted)
 {
-    u32 known = REGISTERS_KNOWN_AT_A_SITE, stores = 0;
+    u64 known = REGISTERS_KNOWN_AT_A_SITE | WANT_MEMORY;
+    u32 stores = 0;
 
     each (op, ops) {
         bool has_operands = !(operand_registers(op) & ~known);
@@ -72,12 +73,15 @@ bool recipe_gives(const struct recipe_op *ops, u32 wanted)
         if (op->code == OP_REPORT) {
             if (!has_operands)
                 return false;
-        } else if (writes_memory(op))
+        } else if (writes_memory(op)) {
             stores += op->code == OP_STORE && has_operands ? 1 : MAX_PENDING_STORES + 1;
-        else if (has_operands && (op->code != OP_LOAD || stores <= MAX_PENDING_STORES))
+            if (stores > MAX_PENDING_STORES || !(known & REGISTER_BIT(op->dst)))
+                known &= ~WANT_MEMORY;
+        } else if (has_operands && (op->code != OP_LOAD || stores <= MAX_PENDING_STORES)) {
             known |= REGISTER_BIT(op->dst);
-        else
-            known &= ~REGISTER_BIT(op->dst);
+        } else {
+            known &= ~(u64)REGISTER_BIT(op->dst);
+        }
     }
     return !(wanted & ~known);
 }

@@ -91,7 +91,7 @@ void run_builder_add(struct run_builder *builder, struct cursor code,
 
     x86_accesses(code, builder->with_writes, &builder->context, &ops, &kinds);
     if (instruction->kind == INSTRUCTION_PLAIN)
-        x86_translate(code, &ops);
+        x86_translate_with_vectors(code, &builder->vectors, &ops);
     else
         x86_translate_transfer(code, &ops);
     each (op, ops) {
@@ -130,7 +130,7 @@ void run_builder_go_to(struct run_builder *builder, u64 address)
 
 void run_builder_finish(const struct run_builder *builder, bool goes_on, struct recipe_op **recipe)
 {
-    u32 everything =
+    u64 everything =
         GENERAL_REGISTERS | REGISTER_BIT(R_FLAGS) | REGISTER_BIT(R_TARGET) | WANT_MEMORY;
 
     recipe_slice(builder->ops, goes_on ? everything : 0, recipe);

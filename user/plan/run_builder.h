@@ -35,6 +35,7 @@ struct run_builder {
     struct symbol_value registers[R_COUNT];
     u32 origins;
     struct access_context context;
+    struct vector_context vectors;
     bool with_writes;
     bool is_after_system_call; /* which may never return, so nothing can be said in advance */
 };

@@ -1,7 +1,8 @@
 /*
  * A site on a branch traps whichever way the branch goes. If it nearly always goes the way that
- * leads to no point, single-stepping the other way is cheaper. And a site that parts two times is
- * no use if they are too short to measure. Only the running program can tell.
+ * leads to no point, single-stepping the other way is cheaper. The same goes for a jump through a
+ * table. And a site that parts two times is no use if they are too short to measure. Only the
+ * running program can tell.
  */
 #include "user/base/containers.h"
 #include "user/plan/cover.h"
@@ -17,9 +18,16 @@ struct tally {
 static bool is_only_an_origin(const struct plan *plan, const struct node *node)
 {
     const struct site *site = &plan->tables.sites[node->site];
+    u16 plain = SITE_SLOW_AFTER | SITE_BRANCH | SITE_STEPPED | SITE_IN_ITS_STRETCH | SITE_32_BIT;
 
-    return node->site && (site->flags & ~SITE_SLOW_AFTER) == SITE_BRANCH && !site->enters &&
-           !node->point && !site->stretch[0] != !site->stretch[1];
+    return node->site && !(site->flags & ~plain) && !site->enters && !node->point &&
+           !site->stretch[0] != !site->stretch[1];
+}
+
+static bool is_only_a_branch_origin(const struct plan *plan, const struct node *node)
+{
+    return node->instruction.kind == INSTRUCTION_BRANCH && node_is_cheap(node) &&
+           is_only_an_origin(plan, node);
 }
 
 /* Counts the passes through a node. False if some come by a way that has no counter. */
@@ -39,7 +47,7 @@ static bool tally_ways_in(const struct function *function, s32 index, struct tal
             (!from->site && (!node_is_straight(from) || !tally_ways_in(function, *vertex, tally))))
             return false;
         tally->useful += site->hits[taken];
-        if (is_only_an_origin(plan, from) && site->stretch[taken]) {
+        if (is_only_a_branch_origin(plan, from) && site->stretch[taken]) {
             tally->wasted += site->hits[!taken];
             arrput(tally->removable, *vertex);
         }
@@ -95,9 +103,54 @@ static bool drop_if_needless(struct function *function, struct node *closer, u32
     return true;
 }
 
-bool plan_tune(struct plan *plan, u32 cheap_ns, u32 stepped_ns)
+static bool leads_only_to(const struct plan *plan, const struct node *node, u32 point)
+{
+    const struct site *site = &plan->tables.sites[node->site];
+
+    return is_only_an_origin(plan, node) &&
+           stretch_point(site->stretch[0] | site->stretch[1]) == point;
+}
+
+static void step_labels_instead(struct function *function, u32 point)
+{
+    struct plan *plan = function_plan(function);
+    struct module *module = function->module;
+    struct flow *flow = function->flow;
+    s32 jump = flow_node_at(flow, plan->points[point].location.address);
+
+    each_neighbour (table, flow->successors, jump) {
+        each_neighbour (label, flow->successors, *table)
+            hmput(module->stepped_labels, flow->nodes[*label].instruction.address, true);
+    }
+    flow->nodes[jump].point = 0;
+    (void)hmdel(module->point_at, plan->points[point].location.address);
+    each (node, flow->nodes) {
+        if (leads_only_to(plan, node, point))
+            retire_site(function, node);
+    }
+    mark_changed(function);
+}
+
+static bool tune_tables(struct plan *plan, u32 step_cost)
 {
     bool changed = false;
+
+    for (u32 id = 1; id < arrlen(plan->points); id++) {
+        const struct point *point = &plan->tables.points[id];
+
+        if (point->kind != POINT_TABLE || plan->points[id].is_retired ||
+            point->passes < MIN_WASTED_HITS + (u64)point->cases_taken * step_cost)
+            continue;
+        plan->points[id].is_retired = changed = true;
+        step_labels_instead(plan->functions[point->function], id);
+    }
+    return changed;
+}
+
+bool plan_tune(struct plan *plan, u32 cheap_ns, u32 stepped_ns)
+{
+    u32 step_cost = stepped_ns / MAX(cheap_ns, 1);
+    bool changed = tune_tables(plan, step_cost);
 
     for (u32 id = 1; id < arrlen(plan->sites); id++) {
         const struct site *site = &plan->tables.sites[id];
@@ -115,8 +168,8 @@ bool plan_tune(struct plan *plan, u32 cheap_ns, u32 stepped_ns)
         node = index == NO_NODE ? NULL : &function->flow->nodes[index];
         if (node && site->flags & SITE_CLOSES)
             changed |= drop_if_needless(function, node, cheap_ns);
-        else if (node && is_only_an_origin(plan, node))
-            changed |= step_instead(function, node, stepped_ns / MAX(cheap_ns, 1));
+        else if (node && is_only_a_branch_origin(plan, node))
+            changed |= step_instead(function, node, step_cost);
     }
     return changed;
 }

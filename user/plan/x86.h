@@ -83,3 +83,15 @@ void x86_accesses(struct cursor code, bool with_writes, struct access_context *c
                   struct recipe_op **ops, struct memory_access **accesses);
 /* In place of x86_translate() for a call, jump, branch or return: all that it does. */
 void x86_translate_transfer(struct cursor code, struct recipe_op **ops);
+
+#define FOLLOWED_VECTORS ((R_COUNT - R_VECTOR) / 2)
+
+/* Which vector registers a recipe has so far. It starts as zeros. */
+struct vector_context {
+    int held[FOLLOWED_VECTORS];
+    int latest, stores;
+};
+
+/* As x86_translate(), but it also follows values that only pass through vector registers. */
+void x86_translate_with_vectors(struct cursor code, struct vector_context *context,
+                                struct recipe_op **ops);

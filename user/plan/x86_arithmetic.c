@@ -222,7 +222,10 @@ static bool translate_result(struct translation *t)
 
 bool translate_rarer_arithmetic(struct translation *t)
 {
-    if (t->decoded.operand_width < 32 || !translate_result(t))
+    bool any_width_will_do =
+        t->decoded.mnemonic == ZYDIS_MNEMONIC_ADC || t->decoded.mnemonic == ZYDIS_MNEMONIC_SBB;
+
+    if ((t->decoded.operand_width < 32 && !any_width_will_do) || !translate_result(t))
         return false;
     if (changes_flags(t))
         forget(t, R_FLAGS);

@@ -9,45 +9,72 @@
 
 #include <string.h>
 
-#define FLUSH_BYTES (1 << 16)
+#define ALWAYS_INLINE                                                                              \
+    static inline __attribute__((always_inline)) /* so that lengths are constant */
+#define FLUSH_BYTES (1 << 18)
 #define MAX_INDENT 40
+#define MAX_DIGITS 24
+#define RECENT_STRINGS 251
+
+struct shown_string {
+    const char *text, *shown;
+    size_t length;
+};
+
+/* The start of a line. Accesses come in runs that have the same one. */
+struct line_head {
+    struct trace_event of;
+    char *text; /* vector */
+};
 
 struct event_writer {
     FILE *out;
     bool json;
     char *pending; /* vector */
     struct json_strings *strings;
+    struct shown_string recent_strings[RECENT_STRINGS];
+    struct line_head read_head, write_head;
     u64 first_time_ns;
 };
 
 static const char *const kind_names[] = {"call",  "return", "unwind", "read",
                                          "write", "lost",   "context"};
 
-static inline void put(struct event_writer *writer, const char *text)
+ALWAYS_INLINE void put_bytes(struct event_writer *writer, const char *bytes, size_t length)
 {
-    size_t length = strlen(text);
-
-    memcpy(arraddnptr(writer->pending, length), text, length);
+    memcpy(arraddnptr(writer->pending, length), bytes, length);
 }
 
-static inline void put_number(struct event_writer *writer, u64 value, unsigned base, int width,
-                              char padding)
+ALWAYS_INLINE void put(struct event_writer *writer, const char *text)
 {
-    char digits[32], *end = digits + sizeof digits, *first = end;
+    put_bytes(writer, text, strlen(text));
+}
+
+/* A copy of fixed size takes no call. */
+ALWAYS_INLINE void put_some_of(struct event_writer *writer, const char *bytes, size_t size,
+                               size_t wanted)
+{
+    put_bytes(writer, bytes, size);
+    stbds_header(writer->pending)->length -= size - wanted;
+}
+
+ALWAYS_INLINE void put_number(struct event_writer *writer, u64 value, int width, char padding)
+{
+    char digits[2 * MAX_DIGITS], *end = digits + MAX_DIGITS, *first = end;
 
     do {
-        *--first = "0123456789abcdef"[value % base];
-        value /= base;
+        *--first = (char)('0' + value % 10);
+        value /= 10;
     } while (value);
     while (end - first < width)
         *--first = padding;
-    memcpy(arraddnptr(writer->pending, end - first), first, end - first);
+    put_some_of(writer, first, MAX_DIGITS, end - first);
 }
 
-static inline void put_decimal(struct event_writer *writer, const char *before, u64 value)
+ALWAYS_INLINE void put_decimal(struct event_writer *writer, const char *before, u64 value)
 {
     put(writer, before);
-    put_number(writer, value, 10, 0, ' ');
+    put_number(writer, value, 0, ' ');
 }
 
 static void put_signed(struct event_writer *writer, const char *before, s64 value)
@@ -56,18 +83,43 @@ static void put_signed(struct event_writer *writer, const char *before, s64 valu
     put_decimal(writer, value < 0 ? "-" : "", value < 0 ? -(u64)value : (u64)value);
 }
 
-static void put_address(struct event_writer *writer, const char *before, u64 address)
+/* The eight hexadecimal digits of a number, as they lie in memory. */
+ALWAYS_INLINE u64 hex_digits(u32 number)
 {
-    put(writer, before);
-    put(writer, writer->json ? "\"0x" : "0x");
-    put_number(writer, address, 16, 0, ' ');
-    put(writer, writer->json ? "\"" : "");
+    const u64 ones = 0x0101010101010101;
+    u64 nibbles = (number | (u64)number << 16) & 0x0000ffff0000ffff;
+
+    nibbles = (nibbles | nibbles << 8) & 0x00ff00ff00ff00ff;
+    nibbles = (nibbles | nibbles << 4) & 15 * ones;
+    return __builtin_bswap64(nibbles + '0' * ones +
+                             ((nibbles + 6 * ones) >> 4 & ones) * ('a' - '0' - 10));
 }
 
-static inline void put_string(struct event_writer *writer, const char *before, const char *text)
+ALWAYS_INLINE void put_address(struct event_writer *writer, const char *before, u64 address)
 {
+    int zeros = __builtin_clzl(address | 1) / 4;
+    u64 leading = address << 4 * zeros, digits[] = {hex_digits(leading >> 32), hex_digits(leading)};
+
     put(writer, before);
-    put(writer, writer->json ? json_quoted(&writer->strings, text) : text);
+    if (writer->json)
+        put(writer, "\"");
+    put(writer, "0x");
+    put_some_of(writer, (char *)digits, sizeof digits, sizeof digits - zeros);
+    if (writer->json)
+        put(writer, "\"");
+}
+
+ALWAYS_INLINE void put_string(struct event_writer *writer, const char *before, const char *text)
+{
+    struct shown_string *recent = &writer->recent_strings[(u64)text % RECENT_STRINGS];
+
+    if (recent->text != text || !recent->shown) {
+        const char *shown = writer->json ? json_quoted(&writer->strings, text) : text;
+
+        *recent = (struct shown_string){text, shown, strlen(shown)};
+    }
+    put(writer, before);
+    put_bytes(writer, recent->shown, recent->length);
 }
 
 static void put_values(struct event_writer *writer, const struct named_value *values)
@@ -88,12 +140,6 @@ static void put_json_details(struct event_writer *writer, const struct trace_eve
 {
     if (event->kind == TRACE_RETURN || event->kind == TRACE_UNWIND)
         put_decimal(writer, ",\"duration_ns\":", event->duration_ns);
-    if (is_access(event)) {
-        put_address(writer, ",\"ip\":", event->ip);
-        put_address(writer, ",\"address\":", event->address);
-        put_decimal(writer, ",\"size\":", event->size);
-        put_string(writer, ",\"object\":", event->object);
-    }
     if (event->has_mutex)
         put_address(writer, ",\"mutex\":", event->mutex);
     if (event->mutex_name)
@@ -104,66 +150,64 @@ static void put_json_details(struct event_writer *writer, const struct trace_eve
         put_values(writer, event->values);
 }
 
-static void put_json(struct event_writer *writer, const struct trace_event *event)
+static void put_json_head(struct event_writer *writer, const struct trace_event *event)
 {
     put(writer, "{\"event\":\"");
     put(writer, kind_names[event->kind]);
+    put(writer, "\"");
+    if (event->kind == TRACE_CONTEXT)
+        return;
+    put_decimal(writer, ",\"time_ns\":", event->time_ns);
+    put_decimal(writer, ",\"pid\":", event->pid);
+    put_decimal(writer, ",\"tid\":", event->tid);
+    if (event->kind == TRACE_LOST)
+        return;
+    put_decimal(writer, ",\"depth\":", event->depth);
+    put_string(writer, ",\"function\":", event->function);
+    put_decimal(writer, ",\"context\":", event->context);
+}
+
+static void put_json(struct event_writer *writer, const struct trace_event *event)
+{
+    put_json_head(writer, event);
     if (event->kind == TRACE_CONTEXT) {
-        put_decimal(writer, "\",\"context\":", event->context);
+        put_decimal(writer, ",\"context\":", event->context);
         if (event->parent)
             put_decimal(writer, ",\"parent\":", event->parent);
         else
             put(writer, ",\"parent\":null");
         put_string(writer, ",\"function\":", event->function);
         put_string(writer, ",\"site\":", event->site);
+    } else if (event->kind == TRACE_LOST) {
+        put_decimal(writer, ",\"count\":", event->count);
     } else {
-        put_decimal(writer, "\",\"time_ns\":", event->time_ns);
-        put_decimal(writer, ",\"pid\":", event->pid);
-        put_decimal(writer, ",\"tid\":", event->tid);
-        if (event->kind == TRACE_LOST) {
-            put_decimal(writer, ",\"count\":", event->count);
-        } else {
-            put_decimal(writer, ",\"depth\":", event->depth);
-            put_string(writer, ",\"function\":", event->function);
-            put_decimal(writer, ",\"context\":", event->context);
-            put_json_details(writer, event);
-        }
+        put_json_details(writer, event);
     }
     put(writer, "}\n");
 }
 
-static void put_text_prefix(struct event_writer *writer, const struct trace_event *event)
+static void put_text_head(struct event_writer *writer, const struct trace_event *event)
 {
     size_t indent = 2 + 2 * (size_t)MIN(event->depth + (is_access(event)), MAX_INDENT);
     u64 elapsed;
 
-    if (!writer->first_time_ns) {
-        writer->first_time_ns = event->time_ns;
-        put(writer, "     time (s)      tid  event\n");
-    }
     elapsed = MAX(event->time_ns, writer->first_time_ns) - writer->first_time_ns;
-    put_number(writer, elapsed / SECOND, 10, 6, ' ');
+    put_number(writer, elapsed / SECOND, 6, ' ');
     put(writer, ".");
-    put_number(writer, elapsed % SECOND / MICROSECOND, 10, 6, '0');
-    put_number(writer, event->tid, 10, 9, ' ');
+    put_number(writer, elapsed % SECOND / MICROSECOND, 6, '0');
+    put_number(writer, event->tid, 9, ' ');
     memset(arraddnptr(writer->pending, indent), ' ', indent);
+    put(writer, kind_names[event->kind]);
 }
 
 static void put_text(struct event_writer *writer, const struct trace_event *event)
 {
     if (event->kind == TRACE_CONTEXT)
         return;
-    put_text_prefix(writer, event);
-    put(writer, kind_names[event->kind]);
+    put_text_head(writer, event);
     if (event->kind == TRACE_LOST) {
         put_decimal(writer, " ", event->count);
         put(writer, " events");
-    } else if (is_access(event)) {
-        put_decimal(writer, " ", event->size);
-        put_address(writer, " bytes at ", event->address);
-        put_string(writer, " (", event->object);
-        put_string(writer, ") in ", event->function);
-        put_address(writer, " at ", event->ip);
     } else {
         put_string(writer, " ", event->function);
         if (event->values)
@@ -174,11 +218,51 @@ static void put_text(struct event_writer *writer, const struct trace_event *even
             put_address(writer, " ", event->mutex);
         if (event->has_result)
             put_signed(writer, " = ", event->result);
-        put_string(writer, "  ",
-                   event->kind == TRACE_CALL ? event->site
-                                             : text_duration(event->duration_ns).text);
+        put(writer, "  ");
+        put(writer,
+            event->kind == TRACE_CALL ? event->site : text_duration(event->duration_ns).text);
     }
     put(writer, "\n");
+}
+
+static bool has_same_head(const struct trace_event *a, const struct trace_event *b)
+{
+    return a->time_ns == b->time_ns && a->pid == b->pid && a->tid == b->tid &&
+           a->depth == b->depth && a->context == b->context && a->function == b->function;
+}
+
+static void put_access_head(struct event_writer *writer, const struct trace_event *event)
+{
+    struct line_head *head = event->kind == TRACE_READ ? &writer->read_head : &writer->write_head;
+    size_t start = arrlenu(writer->pending);
+
+    if (head->text && has_same_head(&head->of, event)) {
+        put_bytes(writer, head->text, arrlenu(head->text));
+        return;
+    }
+    (writer->json ? put_json_head : put_text_head)(writer, event);
+    head->of = *event;
+    arrsetlen(head->text, arrlenu(writer->pending) - start);
+    memcpy(head->text, writer->pending + start, arrlenu(head->text));
+}
+
+static void put_access(struct event_writer *writer, const struct trace_event *event)
+{
+    put_access_head(writer, event);
+    if (writer->json) {
+        put_address(writer, ",\"ip\":", event->ip);
+        put_address(writer, ",\"address\":", event->address);
+        put_decimal(writer, ",\"size\":", event->size);
+        put_string(writer, ",\"object\":", event->object);
+        put(writer, "}\n");
+    } else {
+        put_decimal(writer, " ", event->size);
+        put_address(writer, " bytes at ", event->address);
+        put_string(writer, " (", event->object);
+        put_string(writer, ") in ", event->function);
+        put_address(writer, " at ", event->ip);
+        put(writer, "\n");
+    }
 }
 
 static bool flush(void *context)
@@ -195,7 +279,13 @@ static void write_event(void *context, const struct trace_event *event)
 {
     struct event_writer *writer = context;
 
-    if (writer->json)
+    if (!writer->json && !writer->first_time_ns && event->kind != TRACE_CONTEXT) {
+        writer->first_time_ns = event->time_ns;
+        put(writer, "     time (s)      tid  event\n");
+    }
+    if (is_access(event))
+        put_access(writer, event);
+    else if (writer->json)
         put_json(writer, event);
     else
         put_text(writer, event);
@@ -217,6 +307,8 @@ void event_writer_destroy(struct event_writer *writer)
         return;
     flush(writer);
     arrfree(writer->pending);
+    arrfree(writer->read_head.text);
+    arrfree(writer->write_head.text);
     json_strings_destroy(writer->strings);
     free(writer);
 }

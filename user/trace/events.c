@@ -124,12 +124,16 @@ int handle_event(void *context, void *data, size_t size)
         sampled_take_stack(session, data);
     else if (raw->kind <= EVENT_SAMPLE && !session->audit)
         write_event(session, raw);
-    return ++session->events_this_turn < EVENTS_PER_TURN ? 0 : -EAGAIN;
+    return ++session->events_this_turn < EVENTS_PER_TURN &&
+                   !session->kernel.counters->has_new_request
+               ? 0
+               : -EAGAIN;
 }
 
 bool consume_events(struct session *session)
 {
     session->events_this_turn = 0;
+    session->kernel.counters->has_new_request = false;
     return ring_buffer__consume(session->event_ring) == -EAGAIN;
 }
 

@@ -49,6 +49,7 @@ static bool map_tables(struct kernel *kernel)
     kernel->tables = (struct plan_tables){
         .sites = map_table(skeleton->maps.sites, &failed),
         .points = map_table(skeleton->maps.points, &failed),
+        .cases = map_table(skeleton->maps.cases, &failed),
         .functions = map_table(skeleton->maps.functions, &failed),
         .ops = map_table(skeleton->maps.recipe_ops, &failed),
         .op_capacity = bpf_map__max_entries(skeleton->maps.recipe_ops),
@@ -97,7 +98,9 @@ static struct bpf_program *choose_programs(const struct tracer_bpf *skeleton,
             bpf_program__set_autoload(program, program == on_site);
         else if (text_starts_with(name, "audit_"))
             bpf_program__set_autoload(program, needs.audits_locks);
-        else if (text_in_list(name, "on_timer on_load on_switch on_signal"))
+        else if (text_in_list(name, "on_timer on_load"))
+            bpf_program__set_autoload(program, !needs.audits_locks && !needs.is_exact);
+        else if (text_in_list(name, "on_switch on_signal"))
             bpf_program__set_autoload(program, !needs.audits_locks);
     }
     if (needs.audits_locks) {
@@ -169,6 +172,7 @@ void kernel_unload(struct kernel *kernel)
         return;
     unmap_table(kernel->tables.sites, skeleton->maps.sites);
     unmap_table(kernel->tables.points, skeleton->maps.points);
+    unmap_table(kernel->tables.cases, skeleton->maps.cases);
     unmap_table(kernel->tables.functions, skeleton->maps.functions);
     unmap_table(kernel->tables.ops, skeleton->maps.recipe_ops);
     unmap_table(kernel->tables.runs, skeleton->maps.runs);

@@ -42,9 +42,11 @@ bool record_sample(struct session *session, const struct sample_event *sample,
     struct location code = process_locate(process, sample->load.ip ?: sample->ip);
     bool is_misplaced = !context_runs(session, event->context, code);
 
-    if (is_misplaced && context_runs(session, sample->site_context, code))
-        event->context = sample->site_context;
-    else if (is_misplaced && sample->load.ip && sample->load.ip != sample->ip)
+    for (int i = 0; i < EARLIER_CONTEXTS && is_misplaced; i++) {
+        is_misplaced = !context_runs(session, sample->earlier_contexts[i], code);
+        event->context = is_misplaced ? event->context : sample->earlier_contexts[i];
+    }
+    if (is_misplaced && sample->load.ip && sample->load.ip != sample->ip)
         /* The thread may have called or returned since the load, but it has passed no site. */
         event->context = caller_running(session, sample->load.top_context, code) ?: event->context;
     return event->context &&

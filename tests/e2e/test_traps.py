@@ -1,0 +1,48 @@
+"""What a call costs, counted in traps."""
+
+import pytest
+
+from support.programs import program
+from support.tracing import assert_balanced, has_multi_links, paths, trace, trace_events, walk
+
+ROUNDS = 2000
+
+
+@pytest.fixture(autouse=True)
+def full_traces():
+    if not has_multi_links():
+        pytest.skip("without multi links every call has a site of its own")
+
+
+@pytest.mark.parametrize("build", ["gcc -O2", "clang -O2", "gcc -O1 -m32"])
+def test_one_site_stands_for_a_run_of_calls(build):
+    command = program("traps.c", build), ROUNDS
+    report = trace("-f runs", *command)
+    assert paths(report) == {"runs": 1, "runs/clamp": ROUNDS, "runs/fetch": ROUNDS, "runs/last": ROUNDS}
+    assert report["probes"]["hits"] < 1.2 * ROUNDS
+    events, _ = trace_events("-f runs --reads=off", *command)
+    assert [event["function"] for event in events if event["event"] == "call"][1:] == [
+        "clamp", "fetch", "last"] * ROUNDS
+    assert_balanced(events)
+
+
+@pytest.mark.timed
+def test_the_reads_of_a_call_without_a_site_are_its_own():
+    report = trace("-f runs", program("traps.c"), 1_000_000)
+    table = next(item["reads"] for item in report["reads"]["objects"] if item["name"] == "table")
+    assert next(node["reads"] for _, node in walk(report["roots"]) if node["function"] == "fetch") >= table > 3
+
+
+@pytest.mark.parametrize("build", ["gcc -O2", "clang -O2", "gcc -O2 -no-pie -fno-pie"])
+def test_a_call_at_a_label_is_not_stepped(build):
+    report = trace("-f switches", program("traps.c", build), 3 * ROUNDS, 3)
+    assert paths(report) == {"switches": 1, "switches/clamp": ROUNDS // 2, "switches/last": ROUNDS // 2}
+    assert report["probes"]["stepped_hits"] < 10
+
+
+@pytest.mark.timed
+def test_a_rare_label_is_stepped_so_that_the_others_need_no_trap():
+    rounds = 50_000_000
+    report = trace("-f switches", program("traps.c"), rounds, 1000)
+    assert paths(report) == {"switches": 1, "switches/clamp": 25_000, "switches/last": 25_000}
+    assert report["probes"]["hits"] < rounds / 10

@@ -1,0 +1,81 @@
+/* Calls that need no trap of their own, and calls at the labels of a switch. */
+#include "common.h"
+
+#include <string.h>
+
+#define ENTRIES (1L << 22)
+
+static long table[ENTRIES];
+
+KEEP long clamp(long x)
+{
+    if (x < 0)
+        sink = x;
+    return x & 1023;
+}
+
+KEEP long fetch(long x)
+{
+    unsigned long at = (unsigned long)x * 40503 * 4099;
+
+    return table[(table[at % ENTRIES] + at) % ENTRIES];
+}
+
+KEEP long last(long x)
+{
+    for (int i = 0; i < (x & 1); i++)
+        sink = i;
+    return x;
+}
+
+long (*handlers[2])(long) = {clamp, last};
+
+KEEP long runs(long rounds)
+{
+    long sum = 0;
+
+    for (long i = 0; i < rounds; i++)
+        sum += last(fetch(i + clamp(sum))) + 1;
+    return sum;
+}
+
+/* One round in `period` makes a call. */
+KEEP long switches(long rounds, long period)
+{
+    long sum = 0;
+
+    for (long i = 0; i < rounds; i++) {
+        switch (i % period ? i % 5 + 2 : i / period % 2) {
+        case 0:
+            sum += handlers[0](i);
+            break;
+        case 1:
+            sum ^= handlers[1](sum);
+            break;
+        case 2:
+            sum *= 3;
+            break;
+        case 3:
+            sum -= i;
+            break;
+        case 4:
+            sum >>= 1;
+            break;
+        case 5:
+            sum |= 5;
+            break;
+        default:
+            break;
+        }
+    }
+    return sum;
+}
+
+int main(int argc, char **argv)
+{
+    long rounds = atol(argv[1]);
+
+    memset(table, 1, sizeof table);
+    printf("%ld\n", argc > 2 ? switches(rounds, atol(argv[2])) : runs(rounds));
+    return 0;
+}
