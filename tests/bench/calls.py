@@ -13,6 +13,7 @@ from support.tracing import FNBPF, run, walk
 
 from .table import heading, row
 
+PROGRAMS = ["sqlite", "lua", "pcre2", "libxml2", "expat", "python", "openssl", "rust"]
 REPEATS = 3
 FNBPF_CALLS = 3_000_000
 PEER_CALLS = 300_000
@@ -90,21 +91,12 @@ def compare(name, size):
             f"{probes['hits'] / calls:.2f}", f"{probes['stepped_hits'] / probes['hits']:.2%}",
             micro(subject.bpftrace(theirs)) if size == 100 else "",
             micro(subject.uftrace(ours)))
+    return floor / fnbpf
 
 
 def main():
     heading("Microseconds a call", "Program", "Size", "fnbpf", "Peers' floor", "Ratio", "Traps a call",
             "Stepped", "bpftrace", "uftrace")
-    for name in ("sqlite", "lua", "pcre2", "libxml2", "expat"):
-        for size in (100, 1000):
-            compare(name, size)
-
-
-def interfaces():
-    heading("Microseconds a call on SQLite, by output", "Summary", "Events as text",
-            "Events as JSON Lines")
-    with tempfile.TemporaryDirectory() as folder:
-        subject = Subject("sqlite", 100, folder)
-        rounds = subject.rounds_for(FNBPF_CALLS)
-        row(*(micro(subject.fnbpf(rounds, *options))
-              for options in ([], ["--events", "--format=text"], ["--events"])))
+    ratios = {size: [compare(name, size) for name in PROGRAMS] for size in (100, 1000)}
+    for size, found in ratios.items():
+        print(f"\nGeometric mean at size {size}: {statistics.geometric_mean(found):.1f}x")

@@ -1,28 +1,20 @@
 """How long every format takes from a capture, reading included, and how much memory."""
 
 import multiprocessing
-import os
-import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 from support.captures import formats, synthetic_capture
 from support.tracing import FNBPF
 
-from .table import heading, row
+from .table import heading, row, timed
 
 SHAPES = {"100,000 contexts": (100_000, 1), "1,000,000": (1_000_000, 1),
           "100,000, 2,000 deep": (100_000, 2000)}
 
 
 def measure(*arguments):
-    began = time.monotonic()
-    process = subprocess.Popen([FNBPF, "report", *arguments])
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    assert process.returncode == 0, arguments
-    return f"{time.monotonic() - began:.2f} s, {usage.ru_maxrss // 1024} MiB"
+    return "{:.2f} s, {:.0f} MB".format(*timed(FNBPF, "report", *arguments))
 
 
 def make_capture(path, contexts, depth):

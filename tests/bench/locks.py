@@ -45,8 +45,7 @@ def pairs():
 
 @contextlib.contextmanager
 def loaded_memcached(**options):
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        port = unused.getsockname()[1]
+    port = overhead.free_port()
     with started("memcached", "-u", "root", "-t", 4, "-l", "127.0.0.1", "-p", port, **options) as server:
         time.sleep(0.5)
         with socket.create_connection(("127.0.0.1", port)) as connection, started(

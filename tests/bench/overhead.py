@@ -2,12 +2,15 @@
 
 import contextlib
 import json
+import socket
 import statistics
 import subprocess
 import tempfile
 import time
+import urllib.request
+from pathlib import Path
 
-from support.programs import program, workload
+from support.programs import BUILD, program, workload
 from support.redis import redis_server
 from support.tracing import FNBPF, attached, report_of, started, variable_reader, waiting, walk
 
@@ -16,6 +19,15 @@ from .table import heading, row
 REPEATS = 5
 SECONDS = 5
 TICK = 0.1
+NGINX_SETTINGS = """daemon off; master_process off; pid pid; events {}
+http { access_log off; keepalive_requests 1000000000;
+    client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;
+    server { listen 127.0.0.1:%d; location / { return 200 "hello"; } location /status { stub_status; } } }"""
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        return unused.getsockname()[1]
 
 
 def rare_commands(redis):
@@ -43,8 +55,27 @@ def saturated_redis():
 
 
 @contextlib.contextmanager
-def sqlite_loop():
-    with started(workload("sqlite"), 2 * 10 ** 9) as process:
+def saturated_nginx():
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        settings = Path(folder, "nginx.conf")
+        settings.write_text(NGINX_SETTINGS % port)
+        with started(BUILD / "tools/nginx", "-p", folder, "-e", "stderr", "-c", settings) as server:
+            time.sleep(0.3)
+
+            def requests():
+                opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+                with opener.open(f"http://127.0.0.1:{port}/status") as reply:
+                    return int(reply.read().splitlines()[2].split()[2])
+
+            with started("wrk", "-t1", "-c32", "-d1h", f"http://127.0.0.1:{port}/"):
+                time.sleep(0.5)
+                yield server.pid, "ngx_http_process_request", requests, dict
+
+
+@contextlib.contextmanager
+def loop_of(name):
+    with started(workload(name), 2 * 10 ** 9) as process:
         time.sleep(0.2)
         yield process.pid, "root", variable_reader(process.pid, "calls"), dict
 
@@ -57,7 +88,9 @@ def busy(rounds):
 
 TARGETS = {
     "Redis, pipelined": saturated_redis,
-    "SQLite query loop": sqlite_loop,
+    "nginx under wrk": saturated_nginx,
+    "SQLite query loop": lambda: loop_of("sqlite"),
+    "CPython loop": lambda: loop_of("python"),
     "Function of 3 µs": lambda: busy(400),
     "Function of 0.1 µs": lambda: busy(15),
 }

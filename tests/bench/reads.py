@@ -3,58 +3,58 @@
 import json
 import os
 import statistics
-import subprocess
 import tempfile
-import time
 from pathlib import Path
 
+from support.lackey import SAME_CODE
 from support.programs import program, workload
 from support.tracing import FNBPF, figures, run
 
-from .table import heading, row
+from .table import heading, row, timed
 
 ZSTD_ROOT = "ZSTD_compressBlock_doubleFast"
+# Each with a small job and one that is ten times larger. zstd's third argument counts its threads.
 SUBJECTS = [
-    ("zstd", ZSTD_ROOT, [1, 100_000, 1, "unchecked"]),
-    ("zstd", ZSTD_ROOT, [1, 1 << 20, 1, "unchecked"]),
-    ("zlib", "root", [1, 1000]),
-    ("sqlite", "root", [40, 100]),
-    ("pcre2", "root", [5, 100]),
+    ("zstd", ZSTD_ROOT, [[1, 100_000, 1, "unchecked"], [1, 1 << 20, 1, "unchecked"]]),
+    ("zstd", ZSTD_ROOT, [[1, 1 << 18, 4, "unchecked"]]),
+    ("zlib", "root", [[1, 100], [1, 1000]]),
+    ("pcre2", "root", [[1, 50], [10, 50]]),
+    ("sqlite", "root", [[4, 100], [40, 100]]),
+    ("openssl", "root", [[1, 100], [10, 100]]),
+    ("python", "root", [[2, 100], [20, 100]]),
+    ("rust", "root", [[3, 100], [30, 100]]),
 ]
 
 
-def timed(*command):
-    """Seconds from start to exit, and the peak of resident memory in MB."""
-    began = time.monotonic()
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return time.monotonic() - began, usage.ru_maxrss / 1024
+def compare(name, root, arguments, output):
+    command = [workload(name), *arguments]
+
+    def ours(*options):
+        output.unlink(missing_ok=True)
+        return timed(FNBPF, "-f", root, "-o", output, *options, "--", *command, env=SAME_CODE)[0]
+
+    def lackey(rounds):
+        output.unlink(missing_ok=True)
+        return timed("valgrind", "--tool=lackey", "--trace-mem=yes", f"--log-file={output}",
+                     command[0], rounds, *arguments[1:], env=SAME_CODE)[0]
+
+    theirs = lackey(arguments[0]) - lackey(0)  # it cannot leave the set-up out itself
+    events = statistics.median(ours("--reads=exact", "--events", "--format=json") for _ in range(3))
+    megabytes = output.stat().st_size / 1e6
+    summary = ours("--reads=exact", "--format=json")
+    report = json.loads(output.read_text())
+    row(name, " ".join(map(str, arguments[:3])), f"{report['reads']['count']:,}",
+        f"{report['probes']['hits']:,}", report["lost_events"], f"{theirs:.1f}", f"{events:.2f}",
+        f"**{theirs / events:.1f}x**", f"{megabytes:.0f}", f"{summary:.2f}")
 
 
 def main():
-    heading("Seconds for an exact trace", "Program", "Arguments", "Reads", "Lost", "lackey", "JSON Lines",
-            "Ratio", "Text", "Summary", "Footprint")
-    for name, root, arguments in SUBJECTS:
-        with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-            output, command = Path(folder) / "out", [workload(name), *arguments]
-
-            def ours(*options):
-                output.unlink(missing_ok=True)
-                return timed(FNBPF, "-f", root, "-o", output, *options, "--", *command)[0]
-
-            def lackey_for(rounds):
-                return timed("valgrind", "--tool=lackey", "--trace-mem=yes", f"--log-file={output}",
-                             command[0], rounds, *arguments[1:])[0]
-
-            lackey = lackey_for(arguments[0]) - lackey_for(0)  # it cannot leave the set-up out itself
-            events = statistics.median(ours("--reads=exact", "--events", "--format=json") for _ in range(3))
-            text, footprint = ours("--reads=exact", "--events"), ours("--footprint")
-            summary = ours("--reads=exact", "--format=json")
-            report = json.loads(output.read_text())
-            row(name, " ".join(map(str, arguments[:2])), f"{report['reads']['count']:,}",
-                report["lost_events"], f"{lackey:.1f}", f"{events:.2f}", f"**{lackey / events:.1f}x**",
-                *(f"{seconds:.2f}" for seconds in (text, summary, footprint)))
+    heading("Seconds for an exact trace", "Program", "Arguments", "Reads", "Traps", "Lost", "lackey", "fnbpf",
+            "Ratio", "MB written", "Summary")
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        for name, root, jobs in SUBJECTS:
+            for arguments in jobs:
+                compare(name, root, arguments, Path(folder, "out"))
 
 
 def scale():
