@@ -4,9 +4,16 @@ CLANG ?= clang
 BPFTOOL ?= $(firstword $(shell command -v bpftool) /usr/sbin/bpftool)
 PYTHON ?= /usr/bin/python3
 CFLAGS ?= -O2 -g
+PREFIX ?= /usr/local
+ZSH_COMPLETIONS ?= $(PREFIX)/share/zsh/site-functions
+
+# The changelog's newest heading, such as "## 1.2.3 (2027-01-31)".
+RELEASE := $(shell sed -n 's/^[\#][\#] \([0-9.]*\) (\(.*\))$$/\1 \2/p' CHANGELOG.md)
+VERSION := $(word 1,$(RELEASE))
 
 WARNINGS := -Wall -Wextra -Wshadow $(if $(STRICT),-Werror)
 HOST_FLAGS := -std=gnu11 -fno-strict-aliasing -D_GNU_SOURCE -DHAVE_DECL_BASENAME=1 -I. \
+	-DVERSION=\"$(VERSION)\" -DRELEASE_DATE=\"$(word 2,$(RELEASE))\" \
 	-isystem build/bpf $(WARNINGS) -Wstrict-prototypes -Wmissing-prototypes
 BPF_FLAGS := -O2 -g -target bpf -mcpu=v3 -D__TARGET_ARCH_x86 -I. \
 	-idirafter /usr/include/x86_64-linux-gnu $(WARNINGS) -Wno-unused-parameter
@@ -23,9 +30,12 @@ UNIT_TESTS := $(patsubst %.c,build/sanitized/%,$(wildcard tests/unit/*_test.c))
 MAKEFLAGS += $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc)) --no-print-directory
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: all demo test test-programs test-kernels soak bench lint format clean
+.PHONY: all install uninstall deb demo test test-programs test-kernels test-fresh-root soak bench lint format clean
 
-all: build/fnbpf
+DESCRIPTIONS := $(patsubst packaging/%.in,build/%,$(wildcard packaging/*.in))
+LIBRARY_OBJECTS := $(filter-out build/user/cli/%,$(OBJECTS))
+
+all: build/fnbpf $(DESCRIPTIONS)
 
 build/fnbpf: $(OBJECTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
@@ -56,6 +66,40 @@ build/page.html: scripts/assemble-page $(PAGE)/page.html $(PAGE)/page.css build/
 
 build/user/report/html.o build/sanitized/user/report/html.o: build/page.html
 
+build/user/cli/options.o build/packaging/describe.o: CHANGELOG.md
+
+build/describe: build/packaging/describe.o build/user/cli/option_table.o $(LIBRARY_OBJECTS)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
+
+$(DESCRIPTIONS): build/%: packaging/%.in build/describe
+	build/describe < $< > $@
+
+# Each is FILE:PLACE.
+SHARE := $(PREFIX)/share
+INSTALLED := build/fnbpf:$(PREFIX)/bin/fnbpf build/fnbpf.1:$(SHARE)/man/man1/fnbpf.1 \
+	build/fnbpf.bash:$(SHARE)/bash-completion/completions/fnbpf \
+	build/fnbpf.zsh:$(ZSH_COMPLETIONS)/_fnbpf \
+	build/fnbpf.fish:$(SHARE)/fish/vendor_completions.d/fnbpf.fish \
+	$(foreach page,README.md CHANGELOG.md $(wildcard docs/*),$(page):$(SHARE)/doc/fnbpf/$(page))
+
+install: all
+	@set -e; for entry in $(INSTALLED); do \
+		file=$${entry%%:*}; [ $$file = build/fnbpf ] && mode=755 || mode=644; \
+		install -D -m $$mode $$file "$(DESTDIR)$${entry#*:}"; \
+	done
+	@echo "Installed $(DESTDIR)$(PREFIX)/bin/fnbpf, with its manual and completions"
+
+uninstall:
+	@for entry in $(INSTALLED); do rm -f "$(DESTDIR)$${entry#*:}"; done
+	@rm -df "$(DESTDIR)$(SHARE)/doc/fnbpf/docs" "$(DESTDIR)$(SHARE)/doc/fnbpf"
+
+deb:
+	@scripts/install-packages build deb
+	@rm -rf build/deb
+	@$(MAKE) -s install DESTDIR=build/deb PREFIX=/usr \
+		ZSH_COMPLETIONS=/usr/share/zsh/vendor-completions >/dev/null
+	@packaging/make-deb build/deb $(VERSION) build
+
 build/examples/%: examples/%.c
 	@mkdir -p $(@D)
 	$(CC) -O2 -g $(WARNINGS) -pthread -o $@ $<
@@ -81,7 +125,7 @@ build/sanitized/tests/unit/exports_test: $(patsubst %.c,build/sanitized/%.o, \
 build/sanitized/tests/unit/captures_test: $(patsubst %.c,build/sanitized/%.o, \
 	$(wildcard user/capture/*.c user/report/*.c) user/target/folder.c user/target/invoker.c)
 
-build/made_up: build/tests/views/made_up.o $(filter-out build/user/cli/%,$(OBJECTS))
+build/made_up: build/tests/views/made_up.o $(LIBRARY_OBJECTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
 
 test-programs: build/made_up all $(UNIT_TESTS) build/fuzz
@@ -102,6 +146,10 @@ SAME_ON_ANY_KERNEL := captures exports page tui
 test-kernel-%:
 	tests/kernels/run $* tests/e2e $(SAME_ON_ANY_KERNEL:%=--ignore=tests/e2e/test_%.py) $(TESTS)
 
+test-fresh-root: deb
+	@scripts/install-packages fresh-root
+	tests/fresh-root/run build/fnbpf_$(VERSION)_amd64.deb
+
 build/fuzz: tests/fuzz/binary_fuzzer.c $(PURE_SOURCES) $(wildcard user/*/*.h bpf/shared/*.h)
 	$(CLANG) $(HOST_FLAGS) $(SANITIZE) -fno-sanitize=shift-base -fsanitize=fuzzer -o $@ \
 		$(filter %.c,$^) $(LDLIBS)
@@ -113,7 +161,7 @@ soak:
 	ATTACHES=1000 $(PYTHON) -m pytest -k attaching_over_and_over
 	cd tests && $(PYTHON) -m bench memory
 
-build/floor: build/tests/bench/floor.o $(filter-out build/user/cli/%,$(OBJECTS))
+build/floor: build/tests/bench/floor.o $(LIBRARY_OBJECTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
 
 bench:
@@ -121,19 +169,20 @@ bench:
 	@$(MAKE) -s all build/floor
 	cd tests && $(PYTHON) -m bench $(BENCH)
 
-C_FILES = $(shell find bpf examples tests user vmlinux -name '*.[ch]' -o -name '*.cpp')
+C_FILES = $(shell find bpf examples packaging tests user vmlinux -name '*.[ch]' -o -name '*.cpp')
 TEST_PROGRAMS = $(wildcard examples/*.c tests/programs/*.c tests/workloads/*.c)
 TIDY = xargs -n 4 -P $(shell nproc) sh -c 'clang-tidy --quiet "$$@" -- $(1)' tidy
 
 lint:
 	@scripts/install-packages build test lint
-	@$(MAKE) -s build/bpf/tracer.skel.h build/page.js
+	@$(MAKE) -s build/bpf/tracer.skel.h build/page.js build/fnbpf.bash
 	@clang-format --dry-run --Werror $(C_FILES)
-	@echo $(SOURCES) $(wildcard tests/unit/*.c tests/bench/*.c tests/fuzz/*.c tests/views/*.c) | $(call TIDY,$(HOST_FLAGS))
-	@echo $(TEST_PROGRAMS) | $(call TIDY,-D_GNU_SOURCE -I/usr/include/lua5.4 -I/usr/include/libxml2)
+	@echo $(SOURCES) $(wildcard packaging/*.c tests/unit/*.c tests/bench/*.c tests/fuzz/*.c tests/views/*.c) | $(call TIDY,$(HOST_FLAGS))
+	@echo $(TEST_PROGRAMS) | $(call TIDY,-D_GNU_SOURCE -I/usr/include/lua5.4 -I/usr/include/libxml2 \
+		-isystem /usr/include/python3.11)
 	@echo tests/programs/*.cpp | $(call TIDY,-std=gnu++17)
 	clang-tidy --quiet --checks=-misc-unused-parameters bpf/tracer.bpf.c -- $(BPF_FLAGS)
-	shellcheck .ci/run scripts/* tests/kernels/run
+	shellcheck .ci/run scripts/* packaging/make-deb build/fnbpf.bash tests/*/run
 	NODE_PATH=/usr/share/nodejs eslint --no-eslintrc -c $(PAGE)/eslintrc.yml build/page.js
 	$(PYTHON) -m flake8
 
@@ -143,4 +192,4 @@ format:
 clean:
 	rm -rf build
 
--include $(wildcard build/*/*/*.d build/sanitized/*/*/*.d)
+-include $(wildcard build/*/*.d build/*/*/*.d build/sanitized/*/*/*.d)

@@ -35,23 +35,6 @@ static struct pattern listing_pattern(const char *text)
     return pattern;
 }
 
-static struct image *images_of_process(struct file_cache *files, pid_t id, struct error *error)
-{
-    struct mapping *mappings;
-    struct image *images;
-    pid_t pid;
-
-    if (!process_find(id, &pid, error))
-        return NULL;
-    pid = process_live_thread(pid);
-    mappings = mappings_read(pid);
-    images = images_of(files, pid, mappings);
-    mappings_free(mappings);
-    if (!images)
-        executable_of(files, pid, error);
-    return images;
-}
-
 static int compare_listed(const void *left, const void *right)
 {
     const struct listed *a = left, *b = right;

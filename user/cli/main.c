@@ -2,6 +2,8 @@
 #include "user/base/text.h"
 #include "user/cli/commands.h"
 
+#include <string.h>
+
 void say(const char *message)
 {
     AUTO_FREE char *printable = text_printable(message);
@@ -20,6 +22,8 @@ int main(int argc, char **argv)
     struct options options;
     int status;
 
+    if (argc > 2 && !strcmp(argv[1], "complete-function"))
+        return complete_function(argv[2], argv + 3);
     options_parse(&options, argc, argv);
     status = commands[options.command](&options, &error);
     if (error.message[0])

@@ -2,103 +2,12 @@
 
 #include "user/base/containers.h"
 #include "user/base/memory.h"
+#include "user/cli/option_table.h"
 #include "user/cli/usage.h"
 #include "user/cli/values.h"
 
-#include <argp.h>
 #include <limits.h>
 #include <string.h>
-
-enum {
-    OPTION_INTO = 256,
-    OPTION_READS,
-    OPTION_EVENTS,
-    OPTION_FORMAT,
-    OPTION_ALL,
-    OPTION_BUDGET,
-    OPTION_FOOTPRINT,
-    OPTION_THREADS,
-    OPTION_CHECK,
-    OPTION_CONTAINER,
-    OPTION_CGROUP,
-    OPTION_SLOWER,
-    OPTION_ARGS,
-    OPTION_CYCLES,
-    OPTION_TUI,
-    OPTION_INTERVAL,
-    OPTION_FLAT,
-    OPTION_DIFF
-};
-
-static const struct argp_option option_table[] = {
-    {.doc = "What to trace:", .group = 1},
-    {"pid", 'p', "PID", 0, "Attach to this process and its children", 1},
-    {"container", OPTION_CONTAINER, "NAME", 0,
-     "Attach to every process of a container, by its name or id", 1},
-    {"cgroup", OPTION_CGROUP, "PATH", 0, "Attach to every process of a cgroup", 1},
-    {"function", 'f', "FUNC", 0,
-     "The root: a name, a demangled C++ or Rust name, a glob, LIB:name, file.c:name or "
-     "LIB:0xOFFSET. May be repeated",
-     1},
-    {"depth", 'D', "DEPTH", 0, "Show only so many levels of calls; 0 is the root alone", 1},
-    {"leaf", 'N', "FUNC", 0, "Do not look inside FUNC. May be repeated", 1},
-    {"into", OPTION_INTO, "LIB", 0, "Follow calls into a C or C++ runtime library, such as libc",
-     1},
-    {"reads", OPTION_READS, "SOURCE", 0,
-     "Where memory reads come from: auto, pmu, timer, exact or off", 1},
-    {"footprint", OPTION_FOOTPRINT, NULL, 0,
-     "Trace every read and write, and show how much memory each call touches", 1},
-    {"slower", OPTION_SLOWER, "TIME", 0, "Keep the calls of the root that take longer, such as 1ms",
-     1},
-    {"args", OPTION_ARGS, "EXPR,...", OPTION_ARG_OPTIONAL,
-     "Record the root's arguments and return value, or just these, such as req->path or arg0:str",
-     1},
-    {"budget", OPTION_BUDGET, "SHARE", 0,
-     "The most of any thread's time that tracing may take, such as 5%, or off. Default: 5% when "
-     "attached, off for a command and for exact reads",
-     1},
-    {.doc = "When to stop (otherwise at Ctrl-C or the target's exit):", .group = 2},
-    {"duration", 'd', "TIME", 0, "After this long, such as 10s or 500ms; a bare number is seconds",
-     2},
-    {"count", 'n', "COUNT", 0, "After so many calls of the root", 2},
-    {.doc = "Output:", .group = 3},
-    {"events", OPTION_EVENTS, NULL, 0, "Print each event as it happens, in place of the summary",
-     3},
-    {"format", OPTION_FORMAT, "NAME", 0,
-     "By default the extension of -o decides, and .fnb is a capture. One of", 3},
-    {"output", 'o', "FILE", 0, "Write to FILE, not to standard output, which is -. May be repeated",
-     3},
-    {"interval", OPTION_INTERVAL, "TIME", 0, "Rewrite the file of -o this often while tracing", 3},
-    {"tui", OPTION_TUI, NULL, 0, "Show a live tree that can be folded, searched and sorted", 3},
-    {"flat", OPTION_FLAT, NULL, 0, "Rank functions by their own time, in place of the tree", 3},
-    {"diff", OPTION_DIFF, NULL, 0, "With report: show what changed between two captures", 3},
-    {"threads", OPTION_THREADS, NULL, 0, "Split the report by thread", 3},
-    {"cycles", OPTION_CYCLES, NULL, 0, "Show times in cycles of the time-stamp counter", 3},
-    {"check", OPTION_CHECK, NULL, 0, "With locks: exit 3 on a deadlock, an inversion or a misuse",
-     3},
-    {"all", OPTION_ALL, NULL, 0, "Show every row of the text report, not only the heaviest", 3},
-    {0},
-};
-
-static const char usage[] =
-    "-p PID -f FUNC\n"
-    "-f FUNC -- COMMAND [ARG...]\n"
-    "locks (-p PID | --container NAME | --cgroup PATH | -- COMMAND [ARG...]) [-f FUNC]\n"
-    "report FILE.fnb...\n"
-    "list (-p PID | FILE) [PATTERN]\n"
-    "doctor";
-
-static const char about[] =
-    "Show what one function and everything it calls did in a live process: the call tree with "
-    "times, the memory it read and the locks it took.\v"
-    "Examples:\n"
-    "  sudo fnbpf -p $(pidof redis-server) -f processCommand -d 10s\n"
-    "  sudo fnbpf -f parse_file -- ./compiler input.c\n"
-    "  sudo fnbpf -p 4211 -f 'Server::handle' --events -n 1\n"
-    "  sudo fnbpf -p 4211 -f libz:deflate -o deflate.json\n"
-    "  sudo fnbpf -p 4211 -f handle -d 10s -o run.fnb\n"
-    "  fnbpf report --diff before.fnb after.fnb\n"
-    "  fnbpf list ./server 'cache_*'";
 
 static u64 number_between(const char *text, u64 least, u64 most, const char *expectation)
 {
@@ -231,15 +140,6 @@ static bool parse_trace_option(struct options *options, int key, char *value)
     return true;
 }
 
-static const char *name_of_option(int key)
-{
-    const struct argp_option *option = option_table;
-
-    while (option->key != key)
-        option++;
-    return option->name;
-}
-
 static error_t parse_option(int key, char *value, struct argp_state *state)
 {
     struct options *options = state->input;
@@ -286,6 +186,12 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
         if (!options->named_format)
             bad_usage("--format takes %s; not '%s'", format_names(), value);
         break;
+    case 'h':
+        argp_state_help(state, stdout, ARGP_HELP_STD_HELP);
+        break;
+    case 'V':
+        puts("fnbpf " VERSION);
+        exit(EXIT_SUCCESS);
     case ARGP_KEY_ARG:
         parse_argument(options, state, value);
         break;
@@ -295,32 +201,53 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
     default:
         if (!parse_trace_option(options, key, value))
             return ARGP_ERR_UNKNOWN;
-        options->trace_option = name_of_option(key);
+        options->trace_option = option_with_key(key)->name;
     }
     return 0;
 }
 
+static void print_indented(FILE *out, const char *lines)
+{
+    for (size_t length; *lines; lines += length + !!lines[length]) {
+        length = strcspn(lines, "\n");
+        fprintf(out, "  %.*s\n", (int)length, lines);
+    }
+}
+
 static char *complete_help(int key, const char *text, void *options)
 {
-    AUTO_FREE char *names = format_names();
+    char *ending;
+    size_t size;
+    FILE *out;
 
     (void)options;
-    return key == OPTION_FORMAT ? concat(text, " ", names, NULL) : (char *)text;
+    if (key == OPTION_FORMAT)
+        return option_description(option_with_key(key));
+    if (key != ARGP_KEY_HELP_POST_DOC)
+        return (char *)text;
+    out = open_memstream(&ending, &size);
+    fputs("Commands:\n", out);
+    for (const struct subcommand *command = subcommands; command->name; command++)
+        fprintf(out, "  %-8s%s\n", command->name, command->purpose);
+    fputs("\nExamples:\n", out);
+    print_indented(out, example_lines);
+    fclose(out);
+    return ending;
 }
 
 void options_parse(struct options *options, int argc, char **argv)
 {
     static const struct argp parser = {.options = option_table,
                                        .parser = parse_option,
-                                       .args_doc = usage,
-                                       .doc = about,
+                                       .args_doc = usage_lines,
+                                       .doc = tool_summary,
                                        .help_filter = complete_help};
 
     *options =
         (struct options){.trace = {.max_depth = UNLIMITED_DEPTH, .reads = WANT_BEST_SAMPLES}};
     argp_err_exit_status = EXIT_BAD_USAGE;
     argv[0] = "fnbpf";
-    argp_parse(&parser, argc, argv, ARGP_IN_ORDER, NULL, options);
+    argp_parse(&parser, argc, argv, ARGP_IN_ORDER | ARGP_NO_HELP, NULL, options);
 }
 
 void options_destroy(struct options *options)

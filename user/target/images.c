@@ -113,3 +113,20 @@ struct image *images_of(struct file_cache *cache, pid_t pid, const struct mappin
     }
     return images;
 }
+
+struct image *images_of_process(struct file_cache *cache, pid_t id, struct error *error)
+{
+    struct mapping *mappings;
+    struct image *images;
+    pid_t pid;
+
+    if (!process_find(id, &pid, error))
+        return NULL;
+    pid = process_live_thread(pid);
+    mappings = mappings_read(pid);
+    images = images_of(cache, pid, mappings);
+    mappings_free(mappings);
+    if (!images)
+        executable_of(cache, pid, error);
+    return images;
+}

@@ -26,3 +26,5 @@ void file_cache_destroy(struct file_cache *cache);
 struct binary *executable_of(struct file_cache *cache, pid_t pid, struct error *error);
 /* A vector in the order of the mappings. */
 struct image *images_of(struct file_cache *cache, pid_t pid, const struct mapping *mappings);
+/* Likewise, as they are now. NULL with the reason if there are none. */
+struct image *images_of_process(struct file_cache *cache, pid_t id, struct error *error);
