@@ -277,12 +277,3 @@ static __attribute__((noinline)) void track_allocation(const struct pt_regs *reg
         spend_allowance(began, cost + trap_ns(site), tracking);
     thread->in_probe = false;
 }
-
-/* In place of handle_hit(), so that the call tree is as it would be without the site. */
-static __always_inline void overlook_hit(struct thread *thread, const struct site *site)
-{
-    thread->after_cheap_hit = false;
-    thread->running_since += thread->running_since ? trap_ns(site) : 0;
-    thread->probe_ns += trap_ns(site);
-    add_cost(trap_ns(site));
-}

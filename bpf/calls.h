@@ -307,7 +307,7 @@ static __always_inline int call_or_jump(struct thread *thread, stretch_t stretch
                           callee | (missing & NEED_CALLS ? CALLEE_UNPROBED : 0), function);
 }
 
-VERIFIED_ONCE int return_from_function(struct thread *thread, stretch_t stretch)
+VERIFIED_ONCE int return_from_function(struct thread *thread, stretch_t stretch, u32 popped_bytes)
 {
     struct frame *frame = thread ? top_frame(thread) : NULL;
     const struct point *call = frame ? entry_at(&points, frame->point) : NULL;
@@ -325,7 +325,7 @@ VERIFIED_ONCE int return_from_function(struct thread *thread, stretch_t stretch)
             read_values(thread, thread->frames[0].function, true);
         thread->lock.has_result = register_known(registers, R_AX);
         thread->lock.result = (s32)registers->value[R_AX];
-        register_set(registers, R_SP, frame->slot + thread->word, true);
+        register_set(registers, R_SP, frame->slot + thread->word + popped_bytes, true);
         registers->value[R_BIAS] = frame->return_address - call->return_address;
         thread->module = caller->module;
     }
@@ -396,7 +396,7 @@ VERIFIED_ONCE int follow_stretch(struct thread *thread)
         if (frame)
             frame->flags &= ~FRAME_ENTERED;
     } else if (point->kind == POINT_RETURN) {
-        return_from_function(thread, stretch);
+        return_from_function(thread, stretch, point->popped_bytes);
     } else if (!run_brief_recipe(thread, stretch, point_needs_target(point), &next)) {
         give_up_on(thread, stretch_point(stretch));
     } else if (point->kind <= POINT_JUMP) {

@@ -14,21 +14,36 @@
 u64 last_lookahead;
 u32 lone_thread; /* the one that has the lines */
 
+/* The thread will need less time for these runs than it took to work them out. */
+static __always_inline void bound_time_of_runs(struct thread *thread, const struct frame *frame)
+{
+    struct context *context = context_at(frame->context);
+    u64 now = bpf_ktime_get_ns();
+
+    if (context)
+        context->lookahead_ns += now - thread->runs.bounded_until;
+    thread->runs.bounded_until = now;
+}
+
 VERIFIED_ONCE int send_runs(struct thread *thread)
 {
     struct frame *frame = thread ? top_frame(thread) : NULL;
     struct run_event *event;
     u64 words, lost;
 
-    if (!frame)
+    if (!thread)
         return 0;
     event = &thread->runs.event;
     words = event->word_count;
+    lost = thread->runs.unsent_accesses ?: 1;
+    thread->runs.unsent_accesses = event->word_count = 0;
     barrier_var(words);
-    if (!words || words > sizeof event->words / sizeof(u64))
+    if (!frame || !words || words > sizeof event->words / sizeof(u64))
         return 0;
-    if (thread->runs.count > CHAINED_RUNS)
+    if (thread->runs.count > CHAINED_RUNS) {
         wait_for_event_room();
+        bound_time_of_runs(thread, frame);
+    }
     event->kind = EVENT_RUN;
     event->process = thread->process;
     event->tid = thread->tid;
@@ -37,7 +52,6 @@ VERIFIED_ONCE int send_runs(struct thread *thread)
     event->lost_before = thread->lost_events;
     event->time_ns = thread->event_time;
     event->root_slot = thread->frames[0].slot;
-    lost = thread->runs.unsent_accesses ?: 1;
     if (bpf_ringbuf_output(&events, event,
                            __builtin_offsetof(struct run_event, words) + words * sizeof(u64),
                            BPF_RB_NO_WAKEUP)) {
@@ -46,7 +60,6 @@ VERIFIED_ONCE int send_runs(struct thread *thread)
     } else {
         thread->lost_events = 0;
     }
-    thread->runs.unsent_accesses = event->word_count = 0;
     return 0;
 }
 
@@ -217,7 +230,7 @@ static __always_inline bool is_alone(const struct thread *thread)
     return lone_thread == thread->tid || !__sync_val_compare_and_swap(&lone_thread, 0, thread->tid);
 }
 
-static __always_inline void begin_chain(struct thread *thread, bool taken)
+static __always_inline void begin_chain(struct thread *thread, bool taken, u64 now)
 {
     struct run_state *state = &thread->runs;
 
@@ -226,6 +239,7 @@ static __always_inline void begin_chain(struct thread *thread, bool taken)
     state->count = state->passed = state->passed_position = state->dirty_lines = 0;
     state->retries = state->ops_left = state->unsent_accesses = state->event.word_count = 0;
     state->is_out_of_lines = false;
+    state->bounded_until = now;
     state->site_way = thread->site * 2 + taken;
     state->address = 0;
     note_innermost_frame(thread);
@@ -285,7 +299,7 @@ static __always_inline void handle_exact_hit(struct thread *thread, const struct
           thread->depth && was_run(thread))) {
         check_chain(thread);
         if (place_exact_hit(thread, site, now)) {
-            begin_chain(thread, taken);
+            begin_chain(thread, taken, now);
             if (follow_chain(thread))
                 bpf_loop(MAX_LOOP, follow_chain_further, &thread, 0);
         }

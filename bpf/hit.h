@@ -354,3 +354,14 @@ static __always_inline void handle_hit(struct thread *thread, const struct site 
     stop_clock_for_probe(thread, site, now);
     thread->in_probe = false;
 }
+
+/* In place of handle_hit(), so that the call tree is as it would be without the site. */
+static __always_inline void overlook_hit(struct thread *thread, const struct site *site)
+{
+    u32 cost = trap_ns(site) + thread->trap_correction;
+
+    thread->after_cheap_hit = false;
+    thread->running_since += thread->running_since ? cost : 0;
+    thread->probe_ns += cost;
+    add_cost(cost);
+}

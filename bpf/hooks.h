@@ -7,10 +7,13 @@
 #define MREMAP_FIXED 2
 #define SIG_IGN 1
 #define SIGNAL_BIT(signal) (1UL << ((signal)&63))
-/* ILL, BUS, FPE and SEGV; then HUP, INT, QUIT, ABRT and TERM. They come once, if at all. */
-#define FAULTS (SIGNAL_BIT(4) | SIGNAL_BIT(7) | SIGNAL_BIT(8) | SIGNAL_BIT(11))
+/*
+ * HUP, INT, QUIT, ILL, ABRT, BUS, FPE, KILL, SEGV and TERM come once, if at all. A signal that is
+ * not handled and ends the process is delivered as KILL.
+ */
 #define FINAL_SIGNALS                                                                              \
-    (FAULTS | SIGNAL_BIT(1) | SIGNAL_BIT(2) | SIGNAL_BIT(3) | SIGNAL_BIT(6) | SIGNAL_BIT(15))
+    (SIGNAL_BIT(1) | SIGNAL_BIT(2) | SIGNAL_BIT(3) | SIGNAL_BIT(4) | SIGNAL_BIT(6) |               \
+     SIGNAL_BIT(7) | SIGNAL_BIT(8) | SIGNAL_BIT(9) | SIGNAL_BIT(11) | SIGNAL_BIT(15))
 
 /* The first member of struct sigaction, if it is a function. */
 static __always_inline u64 handler_being_set(const struct site *site, const struct pt_regs *regs)

@@ -27,18 +27,25 @@ static long skip_returned_frame(u32 index, struct sample_search *search)
     return 0;
 }
 
+/* As frame_intact(), for programs that cannot sleep. */
+static __always_inline bool root_return_is_intact(const struct thread *thread)
+{
+    u64 word = 0;
+
+    bpf_probe_read_user(&word, thread->word == sizeof(u32) ? sizeof(u32) : sizeof(u64),
+                        (void *)thread->frames[0].slot);
+    return word == thread->frames[0].return_address;
+}
+
 /* Returns the context that the sample fell in, or 0. */
 static __always_inline u32 place_sample(struct thread *thread, u64 sp, bool divides_time)
 {
     struct sample_search search = {.thread = thread, .sp = sp, .depth = thread->depth};
     struct frame *frame;
-    u64 word = 0;
 
     bpf_loop(MAX_LOOP, skip_returned_frame, &search, 0);
     frame = search.depth ? frame_at(thread, search.depth - 1) : NULL;
-    bpf_probe_read_user(&word, thread->word == sizeof(u32) ? sizeof(u32) : sizeof(u64),
-                        (void *)thread->frames[0].slot);
-    if (!frame || word != thread->frames[0].return_address)
+    if (!frame || !root_return_is_intact(thread))
         return 0;
     if (!divides_time)
         return frame->context;

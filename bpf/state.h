@@ -42,6 +42,7 @@ struct run_state {
 
     /* The chain of the last hit. */
     u64 lookahead; /* its number if it has the lines of lookahead.h, or else 0 */
+    u64 bounded_until;
     u32 dirty_lines;
     bool is_out_of_lines, has_predicted;
     u32 next_site, plan_version;

@@ -67,7 +67,7 @@ static __always_inline int take_hit(struct pt_regs *regs, enum job job)
     struct site *site = entry_at(&sites, cookie_site(cookie));
     u32 process = cookie_process(cookie);
     struct thread *thread;
-    bool taken, is_current;
+    bool taken, is_current, is_published;
 
     if (!site)
         return 0;
@@ -95,10 +95,13 @@ static __always_inline int take_hit(struct pt_regs *regs, enum job job)
     thread->site = cookie_site(cookie);
     thread->generation = cookie_generation(cookie);
     thread->process = process;
+    /* Until it has its stretches, a new site must not disturb what older ones predict. */
+    is_published = thread->site < settings.published_sites;
+    barrier();
     thread->stretch = taken ? site->stretch[1] : site->stretch[0];
     if (job == JOB_EXACT)
         handle_exact_hit(thread, site, regs, taken);
-    else if (site_is_only_watched(site))
+    else if (site_is_only_watched(site) || (!is_published && !thread->stretch && !site->enters))
         overlook_hit(thread, site);
     else
         handle_hit(thread, site, regs);
@@ -203,21 +206,29 @@ int BPF_PROG(on_switch, bool preempted, struct task_struct *previous, struct tas
     return 0;
 }
 
+/* No chain goes past a system call, but one may have gone past the root's return. */
+static __always_inline bool may_be_in_chain(const struct thread *thread, const struct pt_regs *user)
+{
+    return thread->runs.has_predicted && settings.epoch && user->orig_ax == NOT_IN_A_SYSTEM_CALL &&
+           (thread->depth || (user->sp <= thread->frames[0].slot && root_return_is_intact(thread)));
+}
+
 SEC("tp_btf/signal_deliver")
 int BPF_PROG(on_signal, int signal, void *information, struct k_sigaction *action)
 {
     struct task_struct *task = bpf_get_current_task_btf();
     struct thread *thread = thread_of(task);
+    const struct pt_regs *user = (struct pt_regs *)bpf_task_pt_regs(task);
     struct request request = {.subject = (u64)action->sa.sa_handler, .kind = REQUEST_HANDLER};
     struct process_key key = {.subject = request.subject | TARGET_AS_HANDLER};
 
-    if (thread && thread->depth &&
-        (request.subject > SIG_IGN || SIGNAL_BIT(signal) & FINAL_SIGNALS))
+    if (thread && (request.subject > SIG_IGN || SIGNAL_BIT(signal) & FINAL_SIGNALS) &&
+        may_be_in_chain(thread, user))
         doubt_chain(thread);
     if (!thread || settings.sampled || request.subject <= SIG_IGN)
         return 0;
     thread->signal = thread->depth ? signal : 0;
-    thread->interrupted_sp = ((struct pt_regs *)bpf_task_pt_regs(task))->sp;
+    thread->interrupted_sp = user->sp;
     key.process = request.process = thread->process;
     if (thread->depth && !bpf_map_lookup_elem(&targets, &key)) {
         thread->signal = 0;
@@ -295,8 +306,10 @@ int BPF_PROG(on_exec, struct task_struct *task)
         return 0;
     __sync_fetch_and_or(executed_word(*process), 1UL << *process % 64);
     abandon_extent(task);
-    if (thread)
+    if (thread) {
         thread->tid = pid;
+        thread->runs.has_predicted = thread->runs.awaits_count = false;
+    }
     announce(REQUEST_EXEC, pid, 0);
     return 0;
 }

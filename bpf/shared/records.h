@@ -37,7 +37,8 @@ struct context {
     u32 depth;
     u64 calls;
     s64 self_ns;
-    u64 probe_ns;                 /* what was taken off self_ns */
+    u64 probe_ns;     /* what was taken off self_ns */
+    u64 lookahead_ns; /* spent working out runs ahead of the thread, whose own time is not seen */
     u64 blocked_ns, preempted_ns; /* parts of self_ns */
     /* Running time in self_ns that may have been a caller's, and the samples that say whose it was.
      */
@@ -178,8 +179,9 @@ struct settings {
     u32 max_depth;
     u32 ring_high_water;
     u32 cheap_hit_ns, stepped_hit_ns, sample_ns;
-    u32 pid_level;    /* how deep fnbpf's pid namespace is nested */
-    u32 epoch;        /* tells the contexts of the warm-up from those that count; 0 is "off" */
+    u32 pid_level; /* how deep fnbpf's pid namespace is nested */
+    u32 epoch;     /* tells the contexts of the warm-up from those that count; 0 is "off" */
+    u32 published_sites;
     u32 plan_version; /* changes before new sites go in */
     bool hold;        /* a thread may wait for the answer to its request */
     bool events, is_exact;

@@ -64,7 +64,7 @@ struct run_record {
 /* Records that follow each other in one call. */
 struct run_event {
     u8 kind;
-    u8 word_count;
+    u8 word_count; /* only in BPF; the event's size tells it */
     u32 process, tid;
     u32 context, depth;
     u32 lost_before;

@@ -146,6 +146,7 @@ struct point {
     stretch_t continuation; /* runs when the callee returns */
     u32 callee;             /* 0 if only the recipe can tell */
     u32 function;
+    u16 popped_bytes; /* by a return, after its address */
     u8 kind;
     u8 flags;
 };

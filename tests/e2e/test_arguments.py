@@ -58,6 +58,10 @@ def test_fields_are_followed(build):
     assert found["mixed"] == in_structs | {"ret": 7}
 
 
+def test_a_field_is_read_before_the_root_changes_it():
+    assert arguments_of("-f clears --args=pair->second")["clears"] == {"pair->second": 2}
+
+
 def test_formats_stand_in_for_debug_information():
     found = arguments_of("-f scalars --args=arg0:i32,arg1:u8,arg4:str,arg6:x,arg7:i16,ret", "gcc -O2 -g0")
     assert found["scalars"] == {"arg0": -7, "arg1": 200, "arg4": "hello", "arg6": "0xffffffffffffffff",

@@ -145,6 +145,7 @@ def test_a_lone_thread_is_followed_through_loops_without_traps(build):
     report = trace("-f stores_then_loads --reads=exact", program("lookahead.c", build), 3000, 5)
     assert reads_of_area(report) == int(report["stdout"]) > 500
     assert report["complete"] and report["probes"]["hits"] < 100
+    assert report["roots"][0]["latency_error_ns"] > 6000  # a nanosecond for each round, at the least
 
 
 @pytest.mark.timed
@@ -161,6 +162,13 @@ def test_a_loop_that_a_signal_handler_ends():
                     for number in (signal.SIGALRM, signal.SIGTERM))
     assert reads_of_area(timed) == int(timed["stdout"]) and timed["complete"]
     assert reads_of_area(ended) == int(ended["stdout"]) or "a signal" in ended["notes"][0]
+
+
+@pytest.mark.timed
+def test_a_thread_that_is_killed_behind_its_trace_is_noted():
+    report = trace("-f waits_for_a_signal --reads=exact", program("lookahead.c"), signal.SIGHUP.value,
+                   status=128 + signal.SIGHUP)
+    assert not reads_of_area(report) or "a signal" in report["notes"][0]
 
 
 def test_four_threads_lose_nothing():

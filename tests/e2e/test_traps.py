@@ -26,6 +26,12 @@ def test_one_site_stands_for_a_run_of_calls(build):
     assert_balanced(events)
 
 
+@pytest.mark.parametrize("build", ["gcc -O2", "gcc -O2 -m32 -fno-pie -no-pie"])
+def test_calls_after_one_that_returns_a_struct(build):
+    assert paths(trace("-f pairs", program("traps.c", build), 10)) == {
+        "pairs": 1, "pairs/make_pair": 20, "pairs/after_pair": 10, "pairs/after_pair/last": 5, "pairs/clamp": 10}
+
+
 @pytest.mark.timed
 def test_the_reads_of_a_call_without_a_site_are_its_own():
     report = trace("-f runs", program("traps.c"), 1_000_000)

@@ -66,6 +66,13 @@ KEEP static long overwrites(long first, long second, long third)
     return third;
 }
 
+KEEP static void clears(struct pair *pair)
+{
+    pair->second = 0;
+    if (sink)
+        sink = 0;
+}
+
 KEEP static const char *strings(const char *untouched, const char *bad, const char *at_the_edge,
                                 const char *endless, const char *hostile)
 {
@@ -110,6 +117,7 @@ int main(int argc, char **argv)
     fields(&request);
     mixed(1.5, (struct pair){3, -4}, (struct large){{1, 2, 3, 4, 5}}, 6);
     overwrites(10, 1000, 30);
+    clears(&(struct pair){1, 2});
     sink = (long)jumps("seven!!");
     sink = cloned(12, unknown, unknown + 2);
     if (argc > 1)

@@ -29,7 +29,7 @@ KEEP long waits_for_a_signal(void)
 {
     long reads = 0;
 
-    while (!is_over)
+    while (!is_over && reads < 400000)
         reads += 1 + area[0];
     return reads;
 }
@@ -44,9 +44,10 @@ static long wait_for(int signal)
     struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = signal};
     timer_t timer;
 
-    sigaction(signal, &(struct sigaction){.sa_handler = end_wait}, NULL);
+    if (signal != SIGHUP)
+        sigaction(signal, &(struct sigaction){.sa_handler = end_wait}, NULL);
     timer_create(CLOCK_MONOTONIC, &event, &timer);
-    timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = 20000000}, NULL);
+    timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = 10000000}, NULL);
     return waits_for_a_signal();
 }
 

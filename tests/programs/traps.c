@@ -39,6 +39,32 @@ KEEP long runs(long rounds)
     return sum;
 }
 
+struct pair {
+    long first, second;
+};
+
+/* In 32-bit code its return also takes an argument off the stack. */
+KEEP struct pair make_pair(long x)
+{
+    return (struct pair){x, x + 1};
+}
+
+KEEP long after_pair(long x)
+{
+    return x & 1 ? last(x) + 1 : 0;
+}
+
+KEEP long pairs(long rounds)
+{
+    long sum = 0;
+
+    for (long i = 0; i < rounds; i++) {
+        sum += after_pair(make_pair(i).first);
+        sum += handlers[0](make_pair(sum).second);
+    }
+    return sum;
+}
+
 /* One round in `period` makes a call. */
 KEEP long switches(long rounds, long period)
 {
@@ -76,6 +102,7 @@ int main(int argc, char **argv)
     long rounds = atol(argv[1]);
 
     memset(table, 1, sizeof table);
-    printf("%ld\n", argc > 2 ? switches(rounds, atol(argv[2])) : runs(rounds));
+    printf("%ld\n",
+           argc > 2 ? switches(rounds, atol(argv[2])) : runs(rounds) + pairs(rounds % 100));
     return 0;
 }

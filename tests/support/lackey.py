@@ -12,7 +12,9 @@ SAME_CODE = os.environ | {"OPENSSL_ia32cap": "0:0", "GLIBC_TUNABLES": ":".join([
 
 
 def command_line(*command):
-    return ["valgrind", "--tool=lackey", "--trace-mem=yes", "--log-fd=2", *command]
+    # Otherwise it drops a load whose register is overwritten before it is used.
+    return ["valgrind", "--tool=lackey", "--trace-mem=yes", "--log-fd=2",
+            "--vex-iropt-register-updates=allregs-at-each-insn", *command]
 
 
 def symbol_address(executable, name):
@@ -23,7 +25,7 @@ def symbol_address(executable, name):
 def accesses(command, root=None):
     """(kind, instruction, address, size) in order: all, or those of `root` on one thread."""
     entry = root and symbol_address(command[0], root)
-    return_address, instruction, following = None, 0, 0
+    return_address, instruction, following, last = None, 0, 0, None
     with started(*command_line(*command), env=SAME_CODE) as lackey:
         for line in lackey.stderr:
             if line[0] not in "I ":
@@ -33,7 +35,9 @@ def accesses(command, root=None):
             if line[0] == "I":
                 if address in (entry, return_address):
                     return_address = (return_address or following) if address == entry else None
-                instruction, following = address, address + size
+                instruction, following, last = address, address + size, None
             elif return_address or not root:
                 for kind in {"L": ["read"], "S": ["write"], "M": ["read", "write"]}[line[1]]:
-                    yield kind, instruction, address, size
+                    # Valgrind makes an atomic update into a load and a compare-and-swap.
+                    if last != (last := (kind, instruction, address, size)):
+                        yield last

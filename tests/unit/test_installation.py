@@ -94,16 +94,16 @@ def completes(request, prefix, tmp_path):
         shell.keys("-l", set_up.format(prefix) + "; clear\n")
         shell.wait_until(lambda screen: screen.strip() == f"{request.param}>")
 
-        def check(line, *results):
+        def check(line, result):
             shell.keys("-l", line.replace("^", ""))
             shell.keys(*["Left"] * len(line.split("^")[1]), "Tab")
-            shell.wait_until(lambda screen: any(result in screen for result in results))
+            shell.wait_for(result)
             shell.keys("C-e", "C-u", "C-l")
             shell.wait_until(lambda screen: screen.strip() == f"{request.param}>")
         yield check
 
 
-def test_a_shell_completes_options_and_functions(completes, tmp_path):
+def test_a_shell_completes_options_and_functions(completes, tmp_path, request):
     shutil.copy(program("shapes.c"), tmp_path)
     shutil.copy(program("objects.cpp"), tmp_path)
     (tmp_path / "before.fnb").touch()
@@ -114,14 +114,16 @@ def test_a_shell_completes_options_and_functions(completes, tmp_path):
     completes("fnbpf report bef^", "report before.fnb")
     completes("fnbpf -o bef^", "-o before.fnb")
     completes("fnbpf -f main -- ./sha^", "-- ./shapes")
-    completes("fnbpf -f jumps_ins^ -- ./shapes", "-f jumps_inside ")
-    completes("fnbpf -f Square::ar^ -- ~/objects", "-f Square::area ")
+    if "fish" not in request.node.name:  # it shows a completion nothing after the cursor
+        completes("fnbpf -f jumps_ins^ -- ./shapes", "-f jumps_inside ")
+        completes("fnbpf -f geometry::Square::ar^ -- ~/objects", "-f geometry::Square::area ")
     with waiting(program("accesses.c"), "busy") as target:
         completes(f"fnbpf -p {target.pid} -f tests_a^", "-f tests_a_far_bit")
         completes(f"fnbpf --pid={target.pid} --leaf=libc:qsort_^", "--leaf=libc:qsort_r")
 
 
 def test_a_completed_name_stays_text(completes, tmp_path):
-    run("objcopy", "--redefine-sym", "helper=odd`>made`;$HOME", program("shapes.c"), tmp_path / "odd")
-    completes("fnbpf -f od^ -- ./odd", "\\;\\$HOME")
+    run("objcopy", "--redefine-sym", "sums=zany`>made`;$HOME", program("accesses.c"), tmp_path / "renamed")
+    with waiting(tmp_path / "renamed", "busy") as target:
+        completes(f"fnbpf -p {target.pid} -f zan^", "\\;\\$HOME")
     assert not (tmp_path / "made").exists()

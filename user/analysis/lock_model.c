@@ -48,7 +48,7 @@ struct lock_thread *lock_model_add_thread(struct lock_model *model, u32 pid, u32
     return thread;
 }
 
-void add_durations(struct duration_bucket **buckets, struct duration_bucket added)
+void add_durations(struct latency_bucket **buckets, struct latency_bucket added)
 {
     ptrdiff_t at = arrfloor(*buckets, added.index);
 
@@ -204,13 +204,13 @@ void lock_model_begin(struct lock_model *model, const struct lock_action *action
     start_waiting(action, true);
 }
 
-void lock_model_count_wait(struct lock_state *lock, u8 tally, u32 stack, u64 wait_ns, u32 weight)
+static void count_wait(struct lock_state *lock, u8 tally, u32 stack, u64 wait_ns, u32 weight)
 {
     lock->tallies[tally].contended += weight;
     lock->tallies[tally].wait_ns += wait_ns * weight;
     lock->shown->wait.max_ns = MAX(lock->shown->wait.max_ns, wait_ns);
     lock->shown->estimated |= weight > 1;
-    add_durations(&lock->waits, (struct duration_bucket){histogram_bucket(wait_ns), weight});
+    add_durations(&lock->waits, (struct latency_bucket){histogram_bucket(wait_ns), weight});
     add_lock_user(&lock->shown->waiters,
                   (struct lock_user){.stack = stack, .count = weight, .ns = wait_ns * weight});
 }
@@ -237,7 +237,7 @@ void lock_model_acquire(struct lock_model *model, const struct lock_action *acti
         !(hold && !is_shared && (succeeded || can_wait_for_ever(action->operation)))) {
         thread->lock_wait_ns += wait_ns;
         if (action->is_counted)
-            lock_model_count_wait(lock, action->wait_tally, action->stack, wait_ns, 1);
+            count_wait(lock, action->wait_tally, action->stack, wait_ns, 1);
     }
     lock->tallies[action->tally].failed += action->is_counted && !succeeded;
     lock->tallies[action->tally].acquired += action->is_counted && succeeded;
@@ -318,7 +318,7 @@ static void end_hold(struct lock_model *model, const struct lock_action *action,
     if (hold->is_counted) {
         lock->tallies[action->tally].hold_ns += hold_ns;
         lock->shown->hold.max_ns = MAX(lock->shown->hold.max_ns, hold_ns);
-        add_durations(&lock->holds, (struct duration_bucket){histogram_bucket(hold_ns), 1});
+        add_durations(&lock->holds, (struct latency_bucket){histogram_bucket(hold_ns), 1});
     }
     each (waiter, lock->waiters) {
         u64 since = MAX(hold->since_ns, (*waiter)->waiting_since),
@@ -398,7 +398,7 @@ void lock_model_wake(struct lock_thread *thread, u64 wait_ns, u32 weight)
     thread->lock_wait_ns += wait_ns;
     thread->woke_at = thread->waiting_since + wait_ns;
     if (thread->wait_is_counted)
-        lock_model_count_wait(thread->awaited, TALLY_WAITS, thread->wait_stack, wait_ns, weight);
+        count_wait(thread->awaited, TALLY_WAITS, thread->wait_stack, wait_ns, weight);
     stop_waiting(thread);
 }
 

@@ -7,10 +7,7 @@
 #include "bpf/shared/locks.h"
 #include "user/analysis/lock_order.h"
 #include "user/profile/locks.h"
-
-struct duration_bucket {
-    u64 index, count;
-};
+#include "user/profile/profile.h"
 
 /* Figures that are scaled alike. */
 struct lock_tally {
@@ -28,10 +25,10 @@ enum {
 struct lock_state {
     struct lock *shown;
     struct lock_tally tallies[TALLIES];
-    struct duration_bucket *waits, *holds; /* sorted vectors */
-    struct lock_thread **holders;          /* vector; more than one only for readers */
-    struct lock_thread **waiters;          /* likewise */
-    u32 order_id;                          /* of this lifetime; 0 until the order needs one */
+    struct latency_bucket *waits, *holds; /* sorted vectors */
+    struct lock_thread **holders;         /* vector; more than one only for readers */
+    struct lock_thread **waiters;         /* vector */
+    u32 order_id;                         /* of this lifetime; 0 until the order needs one */
     u32 first_stack, init_stack;
     bool lifetime_is_known, is_robust, checks_owner;
     bool is_internal; /* the runtime's own, which it may well keep when the process ends */
@@ -112,7 +109,6 @@ void lock_model_wake(struct lock_thread *thread, u64 wait_ns, u32 weight);
 /* The holder wakes a waiter. Its `times` are what it spent off the CPU during the wait. */
 void lock_model_hand_over(struct lock_model *model, const struct lock_action *holder,
                           const struct lock_thread *waiter, u32 weight);
-void lock_model_count_wait(struct lock_state *lock, u8 tally, u32 stack, u64 wait_ns, u32 weight);
 
 /* Its operations are no longer seen. */
 void lock_model_lose_sight(struct lock_thread *thread);
@@ -125,7 +121,7 @@ bool lock_model_find_deadlocks(struct lock_model *model, struct lock_thread *con
 /* Returns the order's cycles as a vector. */
 struct finding *lock_model_find_inversions(struct lock_model *model);
 
-void add_durations(struct duration_bucket **buckets, struct duration_bucket added);
+void add_durations(struct latency_bucket **buckets, struct latency_bucket added);
 void add_lock_user(struct lock_user **users, struct lock_user added);
 
 /* For both of the model's files. */

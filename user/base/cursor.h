@@ -19,3 +19,14 @@ u64 cursor_pointer(struct cursor *cursor);
 s64 cursor_signed(struct cursor *cursor, size_t bytes);
 u64 cursor_uleb128(struct cursor *cursor);
 s64 cursor_sleb128(struct cursor *cursor);
+
+/* What cursor_uleb128() reads. Returns its length. */
+static inline size_t encode_uleb128(u8 *bytes, u64 value)
+{
+    size_t length = 0;
+
+    for (; value >= 0x80; value >>= 7)
+        bytes[length++] = value | 0x80;
+    bytes[length] = value;
+    return length + 1;
+}

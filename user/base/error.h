@@ -2,7 +2,7 @@
 
 #include <stdbool.h>
 
-/* Filled where a failure happens and printed only by main. */
+/* Filled where a failure happens, and printed only in user/cli. */
 struct error {
     char message[1024];
 };

@@ -1,6 +1,7 @@
 /* FUNC as the user writes it: a name, a glob, LIB:name, file.c:name or LIB:0xOFFSET. */
 #pragma once
 
+#include "user/base/suggestions.h"
 #include "user/binary/symbols.h"
 
 struct pattern {
@@ -27,18 +28,5 @@ struct match {
 
 /* A vector of the functions that match, each address once. */
 struct match *pattern_find(const struct pattern *pattern, struct binary *binary);
-
-#define MAX_TYPING_MISTAKES 2
-
-struct suggestion {
-    u64 distance; /* typing mistakes; above their maximum, the name merely contains the pattern */
-    char *name;
-};
-
-/* Adds `shown` if `name` is like what was typed. */
-void suggest_if_near(const char *typed, const char *name, const char *shown,
-                     struct suggestion **suggestions);
 void pattern_suggest(const struct pattern *pattern, struct binary *binary,
                      struct suggestion **suggestions);
-/* Consumes the vector. Returns "a, b or c" for the best few, or NULL if there is none. */
-char *suggestions_text(struct suggestion *suggestions);

@@ -29,7 +29,6 @@ static void add_symbol(struct symbol_table *table, const GElf_Sym *entry, struct
     symbol.size = entry->st_size;
     symbol.is_ifunc = type == STT_GNU_IFUNC;
     symbol.is_local = binding == STB_LOCAL;
-    symbol.is_weak = binding == STB_WEAK;
     if (!symbol.is_local)
         symbol.source_file = NULL;
     if (type == STT_OBJECT)

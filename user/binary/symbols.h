@@ -9,7 +9,6 @@ struct symbol {
     bool is_ifunc;           /* the address is that of a resolver */
     bool is_exported;
     bool is_local;
-    bool is_weak;
 };
 
 /* These are vectors sorted by address, with the best-known of several names first. */

@@ -84,8 +84,7 @@ static const char *lock_flaw(const struct lock_profile *locks)
         if (!finding->steps)
             return "a finding has no steps";
         each (step, finding->steps) {
-            bool is_cycle =
-                finding->kind == FINDING_INVERSION || finding->kind == FINDING_POSSIBLE_INVERSION;
+            bool is_cycle = is_inversion(finding->kind);
 
             if (!!step->held + !!step->subject < (is_cycle ? 2 : 1))
                 return "a finding lacks a lock";

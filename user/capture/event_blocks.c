@@ -18,14 +18,6 @@
 #define LARGEST_BLOCK (1 << 20)
 #define LONGEST_NUMBER 10
 
-static u8 *put_number(u8 *at, u64 number)
-{
-    for (; number > 0x7f; number >>= 7)
-        *at++ = number | 0x80;
-    *at++ = number;
-    return at;
-}
-
 /* The sign goes to the lowest bit, so that a small step back is short too. */
 static u64 folded(u64 difference)
 {
@@ -68,7 +60,7 @@ void event_packer_finish(struct event_packer *packer)
 static void append_number(struct event_packer *packer, u64 number)
 {
     u8 bytes[LONGEST_NUMBER];
-    size_t size = put_number(bytes, number) - bytes;
+    size_t size = encode_uleb128(bytes, number);
 
     memcpy(arraddnptr(packer->block, size), bytes, size);
 }
@@ -104,10 +96,10 @@ static void pack_event(void *context, const struct trace_event *event)
         if (field->type == FIELD_TEXT)
             number = string_number(packer, field_pointer(field, event));
         mask |= 1UL << index;
-        end = put_number(end, folded(number - packer->last_numbers[index]));
+        end += encode_uleb128(end, folded(number - packer->last_numbers[index]));
         packer->last_numbers[index] = number;
     }
-    head_size = put_number(head, mask) - head;
+    head_size = encode_uleb128(head, mask);
     memcpy(mempcpy(arraddnptr(packer->block, head_size + (end - differences)), head, head_size),
            differences, end - differences);
     pack_values(packer, event->values);
@@ -184,9 +176,7 @@ static bool deliver(struct unpacker *unpacker, struct trace_event event, struct 
         !cursor->failed && event_is_sound(&event) && ++unpacker->count <= unpacker->log->count;
     if (is_sound)
         unpacker->sink->write(unpacker->sink->context, &event);
-    each (value, event.values)
-        free((char *)value->text);
-    arrfree(event.values);
+    values_destroy(event.values);
     return is_sound;
 }
 

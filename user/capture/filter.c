@@ -102,10 +102,10 @@ static void note_lost_recursion(struct profile *profile)
         if (!function->recurses_above_root)
             continue;
         profile->complete = false;
-        profile_note(profile, profile_format(profile,
-                                             "times leave out the calls back into %s, which are "
-                                             "counted above the new root",
-                                             function->function));
+        profile_notef(profile,
+                      "times leave out the calls back into %s, which are "
+                      "counted above the new root",
+                      function->function);
     }
 }
 

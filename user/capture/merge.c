@@ -30,14 +30,13 @@ static void take_stock(struct survey *survey, struct profile *sum, const struct 
 static void omit_and_explain(struct profile *sum, const struct survey *survey, size_t count)
 {
     arrfree(sum->notes);
-    profile_note(sum,
-                 profile_format(sum,
-                                "merged from %lu captures%s: durations are added up, and the "
-                                "overhead is the highest of any",
-                                count, survey->targets_differ ? " of different programs" : ""));
+    profile_notef(sum,
+                  "merged from %lu captures%s: durations are added up, and the "
+                  "overhead is the highest of any",
+                  count, survey->targets_differ ? " of different programs" : "");
     for (ptrdiff_t i = 0; i < hmlen(survey->notes); i++)
-        profile_note(sum, profile_format(sum, "%s (in %lu of %lu captures)", survey->notes[i].key,
-                                         survey->notes[i].value, count));
+        profile_notef(sum, "%s (in %lu of %lu captures)", survey->notes[i].key,
+                      survey->notes[i].value, count);
     if (sum->has_footprints)
         profile_note(sum, "footprints and writes are left out, because distinct bytes cannot be "
                           "added up over captures");

@@ -47,7 +47,8 @@ bool output_open(struct output *output, const char *path, enum output_kind kind,
 
 void output_begin(struct output *output)
 {
-    /* It fails for a pipe or a device. ext4 flushes a truncated file on close, so a new one is not.
+    /* It fails for a pipe or a device. ext4 flushes a truncated file on close, so a new one is left
+     * alone.
      */
     if (output->path && !output->replacement.path && !output->has_begun && !output->was_created &&
         ftruncate(fileno(output->file), 0))

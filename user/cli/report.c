@@ -47,7 +47,7 @@ static bool show(const struct options *options, struct profile *profile, struct 
 
     if (options->tui && !tui_browse(profile, options->layout, error))
         return false;
-    if (options->tui && !options->destinations->path)
+    if (options->tui && arrlen(options->destinations) == 1 && !options->destinations->path)
         return true;
     if (!delivery_open(&delivery, options, error))
         return false;

@@ -2,9 +2,9 @@
 
 #include "user/base/containers.h"
 #include "user/base/memory.h"
+#include "user/base/nameless_file.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/statvfs.h>
@@ -94,26 +94,16 @@ static int finish(void *context)
     return errno ? EOF : 0;
 }
 
-static int open_nameless_file(const char *purpose, struct error *error)
-{
-    const char *folder = getenv("TMPDIR") ?: "/var/tmp"; /* /tmp may be memory */
-    int file = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-
-    if (file < 0)
-        fail_errno(error, "cannot keep %s in %s; set TMPDIR", purpose, folder);
-    return file;
-}
-
 FILE *scratch_open(struct error *error)
 {
-    int file = open_nameless_file("a temporary file", error);
+    int file = open_nameless_file("a temporary file", 0, error);
 
     return file < 0 ? NULL : fdopen(file, "r+");
 }
 
 FILE *spool_open(FILE *destination, struct error *error)
 {
-    int file = open_nameless_file("events for a slow reader", error);
+    int file = open_nameless_file("events for a slow reader", 0, error);
     struct statvfs disk = {0};
     struct spool *spool;
 
@@ -126,6 +116,12 @@ FILE *spool_open(FILE *destination, struct error *error)
                             .limit = (off_t)(disk.f_bavail * disk.f_frsize / 2),
                             .mutex = PTHREAD_MUTEX_INITIALIZER,
                             .changed = PTHREAD_COND_INITIALIZER};
-    pthread_create(&spool->sender, NULL, send_pieces, spool);
+    errno = pthread_create(&spool->sender, NULL, send_pieces, spool);
+    if (errno) {
+        fail_errno(error, "cannot start a thread to write events");
+        close(file);
+        free(spool);
+        return NULL;
+    }
     return fopencookie(spool, "w", (cookie_io_functions_t){.write = take, .close = finish});
 }

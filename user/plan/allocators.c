@@ -2,9 +2,9 @@
 
 #include "user/base/containers.h"
 #include "user/base/memory.h"
-#include "user/plan/cover.h"
 #include "user/plan/needs.h"
 #include "user/plan/runtime.h"
+#include "user/plan/sites.h"
 
 struct allocator {
     struct function *function;

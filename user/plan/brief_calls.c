@@ -14,7 +14,7 @@ static bool is_brief_code(struct flow *flow)
         u8 kind = node->instruction.kind;
 
         if ((kind > INSTRUCTION_JUMP && kind != INSTRUCTION_RETURN) || node_is_slow(node) ||
-            node->flags & NODE_LEAVES ||
+            node->flags & NODE_LEAVES || node->instruction.popped_bytes ||
             node->instruction.flags & INSTRUCTION_LOADS_STACK_POINTER ||
             (kind <= INSTRUCTION_BRANCH && node->next == NO_NODE) ||
             !flow_frame_place(flow, (s32)(node - flow->nodes)).known)

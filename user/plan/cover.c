@@ -14,44 +14,11 @@
 #include "user/plan/flow_analysis.h"
 #include "user/plan/needs.h"
 #include "user/plan/recipes.h"
-#include "user/plan/root_values.h"
+#include "user/plan/sites.h"
 
 #define MAX_STRETCH_INSTRUCTIONS 48
 #define MAX_RIDE_INSTRUCTIONS 24
-#define MAX_CALLEE_LOOKAHEAD 5
-#define MAX_JUMPS_TO_A_LABEL 4
-
-u32 place_site(struct function *function, s32 index)
-{
-    struct node *node = &function->flow->nodes[index];
-    struct module *module = function->module;
-    struct plan *plan = function_plan(function);
-    struct frame_place place;
-
-    if (!node->site)
-        node->site = hmget(module->site_at, node->instruction.address);
-    if (node->site)
-        return node->site;
-    node->site = plan_add_bare_site(plan, node_is_cheap(node) ? 0 : SITE_STEPPED);
-    if (!node->site)
-        return 0;
-    place = flow_frame_place(function->flow, index);
-    plan->tables.sites[node->site] = (struct site){
-        .address = node->instruction.address,
-        .module = module->id,
-        .frame_offset = place.known ? place.offset : 0,
-        .frame_register = place.known ? place.reg : R_SP,
-        .condition = node->instruction.condition,
-        .flags = plan->tables.sites[node->site].flags | (place.known ? 0 : SITE_ROUGH_FRAME) |
-                 (node->instruction.kind == INSTRUCTION_BRANCH ? SITE_BRANCH : 0) |
-                 (function_is_runtime(function) ? SITE_IN_RUNTIME : 0) |
-                 (module->binary->word < sizeof(u64) ? SITE_32_BIT : 0),
-    };
-    plan->sites[node->site].function = function;
-    hmput(module->site_at, node->instruction.address, node->site);
-    arrput(module->sites, node->site);
-    return node->site;
-}
+#define MAX_WATCHED_JUMPS 8
 
 u32 point_wants(const struct function *function, const struct node *node)
 {
@@ -170,39 +137,43 @@ struct table_case *case_of(const struct function *function, const struct node *l
                : NULL;
 }
 
-/* Each pass through a jump then traps, whatever its label. If that is too many, plan_tune() will
- * see. */
-static bool can_start_at_label(const struct covering *covering, s32 index)
+/*
+ * Which jump uses which table is a guess, so all of the function's are watched. Each pass through
+ * one then traps, whatever its label. If that is too many, plan_tune() will see.
+ */
+static bool can_start_at_label(const struct covering *covering, const struct node *label)
 {
     struct function *function = covering->function;
     const struct plan_settings *settings = &function_plan(function)->settings;
-    const struct flow *flow = function->flow;
-    const struct node *label = &flow->nodes[index];
+    const struct node *nodes = function->flow->nodes;
     int jumps = 0;
 
     if (covering->lookahead || settings->is_governed || settings->is_exact ||
-        function_is_runtime(function) || label->flags & NODE_STRAY ||
-        !node_is_call(&flow->nodes[covering->point]) ||
-        (case_for(function, label)->label && !case_of(function, label)) ||
-        hmget(function->module->stepped_labels, label->instruction.address))
+        function_is_runtime(function) || function->steps_its_labels || label->flags & NODE_STRAY ||
+        !node_is_call(&nodes[covering->point]) ||
+        (case_for(function, label)->label && !case_of(function, label)))
         return false;
-    each_table_jump (jump, flow, index) {
-        if (++jumps > MAX_JUMPS_TO_A_LABEL ||
-            !cover_from_origins(&(struct covering){function, *jump, 1}))
+    each (node, nodes) {
+        if (jumps_through_table(node) &&
+            (++jumps > MAX_WATCHED_JUMPS ||
+             !cover_from_origins(&(struct covering){function, (s32)(node - nodes), 1})))
             return false;
     }
     return jumps;
 }
 
-static void start_at_label(struct function *function, s32 index)
+static void start_at_label(struct function *function, const struct node *label)
 {
-    struct table_case *place = case_for(function, &function->flow->nodes[index]);
+    struct table_case *place = case_for(function, label);
+    const struct node *nodes = function->flow->nodes;
 
     place->module = function->module->id;
-    place->label = function->flow->nodes[index].instruction.address;
-    each_table_jump (jump, function->flow, index) {
-        add_point(function, *jump, POINT_TABLE);
-        cover_point(function, *jump);
+    place->label = label->instruction.address;
+    each (node, nodes) {
+        if (!jumps_through_table(node))
+            continue;
+        add_point(function, (s32)(node - nodes), POINT_TABLE);
+        cover_point(function, (s32)(node - nodes));
     }
 }
 
@@ -212,7 +183,7 @@ static bool has_origins(const struct covering *covering, s32 index, int length)
     const struct flow *flow = covering->function->flow;
     const struct node *node = &flow->nodes[index];
 
-    if ((node->flags & NODE_FOREIGN && !can_start_at_label(covering, index)) ||
+    if ((node->flags & NODE_FOREIGN && !can_start_at_label(covering, node)) ||
         (index == flow->entry && !callers_run_entry_stretch(covering->function)))
         return false;
     each_neighbour (vertex, flow->predecessors, index) {
@@ -237,7 +208,7 @@ static void use_origins(const struct covering *covering, s32 index)
     struct function *function = covering->function;
 
     if (function->flow->nodes[index].flags & NODE_FOREIGN)
-        start_at_label(function, index);
+        start_at_label(function, &function->flow->nodes[index]);
     each_neighbour (vertex, function->flow->predecessors, index) {
         const struct node *from = &function->flow->nodes[*vertex];
 
@@ -348,12 +319,6 @@ bool has_cheap_exit(struct function *function)
     return exit_is_cheap(function, 1);
 }
 
-bool is_join(const struct flow *flow, s32 index)
-{
-    return flow->predecessors.first[index + 1] - flow->predecessors.first[index] > 1 ||
-           flow->nodes[index].flags & NODE_FOREIGN;
-}
-
 bool has_ideal_exit(struct function *function)
 {
     struct flow *flow = function_flow(function);
@@ -369,148 +334,4 @@ bool has_ideal_exit(struct function *function)
     }
     flow_mark_loops(flow, ALL_CALLS_TRACED);
     return ideal;
-}
-
-s32 node_only_after_return(struct function *function, u64 return_address)
-{
-    const struct flow *flow = function_flow(function);
-    s32 index = flow_node_at(flow, return_address);
-
-    for (int length = 0; length < MAX_RIDE_INSTRUCTIONS && index != NO_NODE; length++) {
-        const struct node *node = &flow->nodes[index];
-
-        if (node->previous == NO_NODE || is_join(flow, index))
-            break;
-        if (node_is_cheap(node))
-            return index;
-        index = node_is_straight(node) ? node->next : NO_NODE;
-    }
-    return NO_NODE;
-}
-
-static bool changes_arguments(const struct flow *flow, s32 index)
-{
-    AUTO_ARRFREE struct recipe_op *ops = NULL;
-
-    flow_translate(flow, index, index, &ops);
-    return recipe_writes(ops, REGISTER_BIT(R_DI) | REGISTER_BIT(R_SI) | REGISTER_BIT(R_CX) |
-                                  REGISTER_BIT(R_8));
-}
-
-static bool has_traced_accesses(const struct function *function, s32 index)
-{
-    AUTO_ARRFREE struct memory_access *accesses = NULL;
-    AUTO_ARRFREE struct recipe_op *ops = NULL;
-    const struct plan_settings *settings = &function_plan(function)->settings;
-
-    if (settings->is_exact && function->flags & (FUNCTION_ROOT | FUNCTION_HANDLER))
-        x86_accesses(
-            binary_cursor(function->flow->binary, function->flow->nodes[index].instruction.address),
-            settings->with_writes, &(struct access_context){0}, &ops, &accesses);
-    return accesses;
-}
-
-s32 entry_node(struct function *function, bool reads_arguments)
-{
-    struct flow *flow = function_flow(function);
-    s32 index = flow->entry, steppable = NO_NODE;
-
-    for (int length = 0; index != NO_NODE; length++) {
-        const struct node *node = &flow->nodes[index];
-
-        if (length && (is_join(flow, index) || ((node_is_cheap(node) || node->site) &&
-                                                !flow_frame_place(flow, index).known)))
-            break;
-        if (node->site || node_is_cheap(node))
-            return index;
-        if (steppable == NO_NODE && node_can_be_probed(node))
-            steppable = index;
-        if (has_traced_accesses(function, index)) {
-            if (steppable != NO_NODE)
-                break;
-            plan_note(function_plan(function),
-                      "%s: the access at +0x%lx is left out, because no probe is safe before it",
-                      function->name, node->instruction.address - function->address);
-        }
-        if ((steppable != NO_NODE &&
-             (!node_is_straight(node) || length > MAX_STRETCH_INSTRUCTIONS ||
-              (function->kept_at_entry && changes_of(flow, index) & function->kept_at_entry) ||
-              (reads_arguments && changes_arguments(flow, index)))) ||
-            node->instruction.kind != INSTRUCTION_PLAIN)
-            break;
-        index = node->next;
-    }
-    return steppable;
-}
-
-static bool may_end_slowly(struct function *function, int lookahead);
-
-/* Looks back from the exits, as far as the last call. */
-static bool has_slow_ending(struct function *function, int lookahead)
-{
-    const struct flow *flow = function_flow(function);
-    AUTO_FREE bool *seen = NEW_ARRAY(bool, flow->vertex_count);
-    AUTO_ARRFREE s32 *pending = NULL;
-
-    each (node, flow->nodes) {
-        if (node->instruction.kind == INSTRUCTION_RETURN || node->flags & NODE_LEAVES)
-            arrput(pending, (s32)(node - flow->nodes));
-    }
-    while (arrlen(pending)) {
-        s32 vertex = arrpop(pending);
-        const struct node *node = flow_is_node(flow, vertex) ? &flow->nodes[vertex] : NULL;
-
-        if (seen[vertex])
-            continue;
-        seen[vertex] = true;
-        if (node && (node_is_call(node) || node->flags & NODE_LEAVES) &&
-            may_end_slowly(callee_of(function, node).function, lookahead + 1))
-            return true;
-        if (node && node_is_slow(node) && !node->site)
-            return true;
-        if (node && (node_is_call(node) || node->site))
-            continue;
-        each_neighbour (from, flow->predecessors, vertex)
-            arrput(pending, *from);
-    }
-    return false;
-}
-
-static bool may_end_slowly(struct function *function, int lookahead)
-{
-    if (function && function->module && function->needs & NEED_EXIT)
-        return false;
-    if (!function || function_is_runtime(function) || function->is_dispatcher ||
-        function->flags & FUNCTION_LEAF || lookahead > MAX_CALLEE_LOOKAHEAD)
-        return true;
-    if (function->slow_exit == MEMO_UNKNOWN) {
-        function->slow_exit = MEMO_YES; /* the answer for a recursive call */
-        function->slow_exit = has_slow_ending(function, lookahead) ? MEMO_YES : MEMO_NO;
-    }
-    return function->slow_exit == MEMO_YES;
-}
-
-void place_closing_sites(struct function *function)
-{
-    struct flow *flow = function->flow;
-
-    flow_mark_slow_ahead(flow);
-    each (call, flow->nodes) {
-        s32 index = call->next;
-
-        if (!node_is_call(call) || !call->point || index == NO_NODE ||
-            !(flow->nodes[index].flags & NODE_SLOW_AHEAD))
-            continue;
-        while (index != NO_NODE && node_is_straight(&flow->nodes[index]) &&
-               !node_is_cheap(&flow->nodes[index]) && !node_is_slow(&flow->nodes[index]))
-            index = flow->nodes[index].next;
-        if (index != NO_NODE && node_is_cheap(&flow->nodes[index]) &&
-            !node_is_slow(&flow->nodes[index]) &&
-            !hmget(function->module->needless_closers, flow->nodes[index].instruction.address) &&
-            may_end_slowly(callee_of(function, call).function, 0)) {
-            u32 site = place_site(function, index);
-
-            function_plan(function)->tables.sites[site].flags |= SITE_CLOSES;
-        }
-    }
 }

@@ -21,10 +21,8 @@ u32 plan_run_from_site(struct plan *plan, u32 site, bool taken);
 u32 plan_run_at(struct location start);
 u32 plan_unseen_run(struct plan *plan, const char *name);
 
-/* Puts a site into a run, from which the values that have a bit in `unknown` can be told. */
+/* The run has no answer for the bits of `unknown`. */
 void plan_split_run(struct plan *plan, u32 run, u64 unknown);
 /* Code that cannot be probed is going to return there. */
 void plan_resume_at(struct location return_address);
-/* Makes the runs stale that have got a site in their middle. */
-void plan_retire_split_runs(struct plan *plan);
 void plan_destroy_runs(struct plan *plan);

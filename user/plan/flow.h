@@ -53,12 +53,6 @@ struct flow {
     for (const s32 *neighbour = (adjacency).list + (adjacency).first[vertex];                      \
          neighbour < (adjacency).list + (adjacency).first[(vertex) + 1]; neighbour++)
 
-/* The jumps that lead to a label through tables. */
-#define each_table_jump(jump, flow, label)                                                         \
-    each_neighbour (table_, (flow)->predecessors, label)                                           \
-        if (!flow_is_node(flow, *table_))                                                          \
-            each_neighbour (jump, (flow)->predecessors, *table_)
-
 /* `labels` is a vector of addresses that the function has been seen to jump to. */
 struct flow *flow_create(struct binary *binary, u64 entry, const u64 *labels);
 void flow_destroy(struct flow *flow);
@@ -103,4 +97,10 @@ static inline bool node_is_slow(const struct node *node)
 {
     return node->flags & (NODE_IN_LOOP | NODE_LONG_RUN) ||
            node->instruction.flags & INSTRUCTION_SLOW;
+}
+
+static inline bool is_join(const struct flow *flow, s32 node)
+{
+    return flow->predecessors.first[node + 1] - flow->predecessors.first[node] > 1 ||
+           flow->nodes[node].flags & NODE_FOREIGN;
 }

@@ -5,6 +5,8 @@
 #include "user/plan/flow.h"
 #include "user/plan/plan.h"
 
+#define MAX_CALLEE_LOOKAHEAD 5 /* calls deep, for a question about a callee's exits */
+
 static inline bool function_is_runtime(const struct function *function)
 {
     return function->flags & FUNCTION_RUNTIME;

@@ -1,9 +1,9 @@
 #include "user/plan/lock_sites.h"
 
 #include "user/base/containers.h"
-#include "user/plan/cover.h"
 #include "user/plan/needs.h"
 #include "user/plan/runtime.h"
+#include "user/plan/sites.h"
 
 u8 lock_operation_of(const struct function *function)
 {

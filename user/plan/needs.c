@@ -3,10 +3,13 @@
 #include "user/base/containers.h"
 #include "user/base/memory.h"
 #include "user/base/text.h"
+#include "user/plan/closing_sites.h"
 #include "user/plan/cover.h"
-#include "user/plan/exact.h"
+#include "user/plan/entry_sites.h"
 #include "user/plan/flow_analysis.h"
 #include "user/plan/runtime.h"
+#include "user/plan/sites.h"
+#include "user/plan/splitting.h"
 
 #include <stdarg.h>
 #include <string.h>
@@ -81,7 +84,7 @@ void add_point(struct function *function, s32 index, enum point_kind kind)
     if (kind == POINT_CALL || kind == POINT_JUMP)
         callee = callee_of(function, node);
     node->point = arrlen(plan->points);
-    arrput(plan->points, ((struct point_origin){{module, address}, callee.name, false}));
+    arrput(plan->points, ((struct point_origin){{module, address}, callee.name}));
     hmput(module->point_at, address, node->point);
     if (kind == POINT_JUMP)
         arrput(function->tail_calls, node->point);
@@ -89,6 +92,7 @@ void add_point(struct function *function, s32 index, enum point_kind kind)
         .return_address = kind == POINT_TABLE ? 0 : address + node->instruction.length,
         .callee = callee.function ? callee.function->id : 0,
         .function = function->id,
+        .popped_bytes = node->instruction.popped_bytes,
         .kind = kind,
         .flags =
             (function_is_runtime(function) ? POINT_IN_RUNTIME : 0) |
@@ -308,6 +312,6 @@ bool plan_place(struct plan *plan, struct error *error)
             place_closing_sites(*function);
     }
     if (plan->settings.is_exact)
-        plan_retire_split_runs(plan);
+        retire_split_runs(plan);
     return plan_fits(plan, error);
 }

@@ -5,10 +5,12 @@
 #include "user/base/text.h"
 #include "user/binary/names.h"
 #include "user/plan/cover.h"
+#include "user/plan/entry_sites.h"
 #include "user/plan/exact.h"
 #include "user/plan/linkage.h"
 #include "user/plan/needs.h"
 #include "user/plan/runtime.h"
+#include "user/plan/sites.h"
 
 struct plan *plan_create(struct plan_settings settings, struct plan_tables tables)
 {
@@ -34,7 +36,6 @@ static void module_destroy(struct module *module)
     hmfree(module->function_in_slot);
     hmfree(module->unchained_calls);
     hmfree(module->needless_closers);
-    hmfree(module->stepped_labels);
     hmfree(module->owner_of_part);
     hmfree(module->caller_at);
     hmfree(module->predicted_branches);

@@ -32,7 +32,7 @@ struct function {
     u8 flags, lock_operation;
     u8 needs, placed;  /* what is asked of it, and what its sites are chosen for */
     u32 depth;         /* the fewest calls from a root */
-    u32 kept_at_entry; /* see plan_keep_arguments() */
+    u64 kept_at_entry; /* see plan_keep_arguments() */
     struct flow *flow;
     u64 *labels;
     u32 *tail_calls; /* points */
@@ -43,6 +43,7 @@ struct function {
     bool is_speculative; /* planned ahead of need */
     bool is_rival;       /* see rivals.h */
     bool is_jumped_to;   /* so not every pass through its entry is a call from its return address */
+    bool steps_its_labels; /* their calls are too rare to be worth a site before each jump */
     bool is_queued, is_changed, has_entry_site, has_branch_sites, has_callers_name;
     u8 cheap_exit, slow_exit, brief; /* remembered answers */
 };
@@ -58,7 +59,6 @@ struct module {
     struct id_by_address *site_at, *point_at, *function_at, *function_in_slot;
     struct id_by_address *unchained_calls; /* their continuations have been given up */
     struct id_by_address *needless_closers;
-    struct id_by_address *stepped_labels; /* too rare to be worth a site before their jump */
     struct id_by_address *predicted_branches;
     struct id_by_address *caller_at;     /* by return address, in an exact trace */
     struct id_by_address *owner_of_part; /* by the start of a cold part */
@@ -80,7 +80,6 @@ struct location {
 struct point_origin {
     struct location location;
     const char *callee_name; /* the symbol that the caller used, if it went through a slot */
-    bool is_retired;
 };
 
 struct site_origin {

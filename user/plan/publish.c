@@ -2,6 +2,7 @@
 #include "user/base/containers.h"
 #include "user/plan/brief_calls.h"
 #include "user/plan/cover.h"
+#include "user/plan/entry_sites.h"
 #include "user/plan/flow_analysis.h"
 #include "user/plan/needs.h"
 #include "user/plan/recipes.h"

@@ -1,8 +1,9 @@
 #include "user/plan/rivals.h"
 
 #include "user/base/containers.h"
-#include "user/plan/cover.h"
+#include "user/plan/entry_sites.h"
 #include "user/plan/needs.h"
+#include "user/plan/sites.h"
 
 #define MAX_RIVALS 512
 #define FURTHEST_RIVAL (128 << 10)

@@ -1,14 +1,14 @@
 #include "user/plan/root_values.h"
 
 #include "user/base/containers.h"
-#include "user/plan/cover.h"
+#include "user/plan/entry_sites.h"
 #include "user/plan/needs.h"
 #include "user/plan/recipes.h"
 
-u32 changes_of(const struct flow *flow, s32 node)
+u64 changes_of(const struct flow *flow, s32 node)
 {
     AUTO_ARRFREE struct recipe_op *ops = NULL;
-    u32 changes = 0;
+    u64 changes = 0;
 
     flow_translate(flow, node, node, &ops);
     each (op, ops)
@@ -17,10 +17,10 @@ u32 changes_of(const struct flow *flow, s32 node)
     return changes;
 }
 
-u32 plan_keep_arguments(struct function *root, u32 wanted)
+u64 plan_keep_arguments(struct function *root, u64 wanted)
 {
     const struct flow *flow = function_flow(root);
-    u32 changed = 0;
+    u64 changed = 0;
     s32 site;
 
     root->kept_at_entry = wanted;

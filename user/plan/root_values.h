@@ -7,7 +7,7 @@
  * Keeps the entry site ahead of whatever changes `wanted`: register bits and WANT_MEMORY. Returns
  * those that change before the first instruction that can be probed.
  */
-u32 plan_keep_arguments(struct function *root, u32 wanted);
+u64 plan_keep_arguments(struct function *root, u64 wanted);
 void plan_show_result(struct function *root);
 /* As `wanted` above. */
-u32 changes_of(const struct flow *flow, s32 node);
+u64 changes_of(const struct flow *flow, s32 node);

@@ -5,8 +5,8 @@
  * running program can tell.
  */
 #include "user/base/containers.h"
-#include "user/plan/cover.h"
 #include "user/plan/needs.h"
+#include "user/plan/sites.h"
 
 #define MIN_WASTED_HITS 2000
 
@@ -55,16 +55,6 @@ static bool tally_ways_in(const struct function *function, s32 index, struct tal
     return true;
 }
 
-void retire_site(struct function *function, struct node *node)
-{
-    struct plan *plan = function_plan(function);
-
-    plan->sites[node->site].is_retired = true;
-    arrput(plan->retired_sites, node->site);
-    (void)hmdel(function->module->site_at, node->instruction.address);
-    node->site = 0;
-}
-
 static bool step_instead(struct function *function, const struct node *branch, u32 step_cost)
 {
     const struct site *site = &function_plan(function)->tables.sites[branch->site];
@@ -103,29 +93,39 @@ static bool drop_if_needless(struct function *function, struct node *closer, u32
     return true;
 }
 
-static bool leads_only_to(const struct plan *plan, const struct node *node, u32 point)
+static bool is_table_point(const struct plan *plan, u32 point)
 {
-    const struct site *site = &plan->tables.sites[node->site];
-
-    return is_only_an_origin(plan, node) &&
-           stretch_point(site->stretch[0] | site->stretch[1]) == point;
+    return plan->tables.points[point].kind == POINT_TABLE;
 }
 
-static void step_labels_instead(struct function *function, u32 point)
+static bool tables_waste_hits(const struct function *function, u32 step_cost)
+{
+    const struct plan *plan = function_plan(function);
+    u64 passes = 0, cases_taken = 0;
+
+    each (node, function->flow->nodes) {
+        if (!is_table_point(plan, node->point))
+            continue;
+        passes += plan->tables.points[node->point].passes;
+        cases_taken += plan->tables.points[node->point].cases_taken;
+    }
+    return passes > MIN_WASTED_HITS + cases_taken * step_cost;
+}
+
+static void step_labels_instead(struct function *function)
 {
     struct plan *plan = function_plan(function);
-    struct module *module = function->module;
-    struct flow *flow = function->flow;
-    s32 jump = flow_node_at(flow, plan->points[point].location.address);
 
-    each_neighbour (table, flow->successors, jump) {
-        each_neighbour (label, flow->successors, *table)
-            hmput(module->stepped_labels, flow->nodes[*label].instruction.address, true);
-    }
-    flow->nodes[jump].point = 0;
-    (void)hmdel(module->point_at, plan->points[point].location.address);
-    each (node, flow->nodes) {
-        if (leads_only_to(plan, node, point))
+    function->steps_its_labels = true;
+    each (node, function->flow->nodes) {
+        const struct site *site = &plan->tables.sites[node->site];
+
+        if (is_table_point(plan, node->point)) {
+            node->point = 0;
+            (void)hmdel(function->module->point_at, node->instruction.address);
+        }
+        if (is_only_an_origin(plan, node) &&
+            is_table_point(plan, stretch_point(site->stretch[0] | site->stretch[1])))
             retire_site(function, node);
     }
     mark_changed(function);
@@ -137,12 +137,13 @@ static bool tune_tables(struct plan *plan, u32 step_cost)
 
     for (u32 id = 1; id < arrlen(plan->points); id++) {
         const struct point *point = &plan->tables.points[id];
+        struct function *function = plan->functions[point->function];
 
-        if (point->kind != POINT_TABLE || plan->points[id].is_retired ||
-            point->passes < MIN_WASTED_HITS + (u64)point->cases_taken * step_cost)
+        if (point->kind != POINT_TABLE || function->steps_its_labels ||
+            point->passes < MIN_WASTED_HITS || !tables_waste_hits(function, step_cost))
             continue;
-        plan->points[id].is_retired = changed = true;
-        step_labels_instead(plan->functions[point->function], id);
+        step_labels_instead(function);
+        changed = true;
     }
     return changed;
 }

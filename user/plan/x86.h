@@ -28,7 +28,8 @@ enum instruction_flag {
 
 struct instruction {
     u64 address;
-    u64 target; /* of a direct branch; else an address that it may mention, or 0 */
+    u64 target;       /* of a direct branch; else an address that it may mention, or 0 */
+    u16 popped_bytes; /* by a return, after its address */
     u8 length;
     u8 kind;
     u8 flags;

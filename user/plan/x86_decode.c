@@ -153,13 +153,14 @@ static bool is_steppable(const ZydisDecodedInstruction *decoded, enum instructio
     }
 }
 
-static void find_mentioned_address(const ZydisDecodedInstruction *decoded,
-                                   struct instruction *instruction)
+static void read_constants(const ZydisDecodedInstruction *decoded, struct instruction *instruction)
 {
     bool has_modrm = decoded->attributes & ZYDIS_ATTRIB_HAS_MODRM;
     u64 next = instruction->address + instruction->length;
 
-    if (decoded->raw.imm[0].is_relative) {
+    if (decoded->mnemonic == ZYDIS_MNEMONIC_RET) {
+        instruction->popped_bytes = decoded->raw.imm[0].value.u;
+    } else if (decoded->raw.imm[0].is_relative) {
         instruction->target =
             cut_to_size(next + decoded->raw.imm[0].value.s, decoded->stack_width / 8);
     } else if (has_modrm && decoded->stack_width == 64 && decoded->raw.modrm.mod == 0 &&
@@ -199,7 +200,7 @@ bool x86_decode(struct cursor code, struct instruction *instruction)
         .kind = kind,
         .condition = decoded.opcode & 0x0f,
     };
-    find_mentioned_address(&decoded, instruction);
+    read_constants(&decoded, instruction);
     if (is_cheap(&decoded, kind))
         instruction->flags |= INSTRUCTION_CHEAP;
     else if (!decoded.raw.imm[0].is_relative && is_steppable(&decoded, kind))

@@ -90,3 +90,20 @@ const char *finding_kind_name(enum finding_kind kind);
 int compare_locks(const void *left, const void *right);
 /* The innermost frame that is not a wrapper from the C++ library; NULL if there is none at all. */
 const struct named_frame *own_frame(const struct named_frame *frames);
+
+/* One that is the same in every run, so never an address. */
+static inline const char *lock_stable_name(const struct lock *lock)
+{
+    return lock->group ?: lock->name ?: "[unnamed]";
+}
+
+static inline u64 lock_hold_error_ns(const struct lock *lock, u64 hit_ns)
+{
+    return lock->released * hit_ns / 4;
+}
+
+/* A certain or a possible one. */
+static inline bool is_inversion(enum finding_kind kind)
+{
+    return kind == FINDING_INVERSION || kind == FINDING_POSSIBLE_INVERSION;
+}

@@ -3,18 +3,18 @@
 #include "bpf/shared/histogram.h"
 #include "user/base/containers.h"
 
-static u64 percentile(const struct call_node *node, double fraction)
+u64 percentile(const struct latency_bucket *buckets, double fraction, u64 max_ns)
 {
     double all = 0, seen = 0;
 
-    each (bucket, node->latencies)
+    each (bucket, buckets)
         all += bucket->count;
-    each (bucket, node->latencies) {
+    each (bucket, buckets) {
         seen += bucket->count;
         if (seen >= all * fraction)
-            return bucket == &arrlast(node->latencies) && bucket->count <= 1
-                       ? node->max_ns
-                       : MIN(histogram_value(bucket->index), node->max_ns);
+            return bucket == &arrlast(buckets) && bucket->count <= 1
+                       ? max_ns
+                       : MIN(histogram_value(bucket->index), max_ns);
     }
     return 0;
 }
@@ -22,6 +22,6 @@ static u64 percentile(const struct call_node *node, double fraction)
 void find_percentiles(struct call_node *node)
 {
     arrsort(node->latencies, compare_keys);
-    node->p50_ns = percentile(node, 0.50);
-    node->p99_ns = percentile(node, 0.99);
+    node->p50_ns = percentile(node->latencies, 0.50, node->max_ns);
+    node->p99_ns = percentile(node->latencies, 0.99, node->max_ns);
 }

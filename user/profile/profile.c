@@ -249,3 +249,9 @@ const char *read_source_name(enum read_source source)
 {
     return (const char *const[]){"off", "timer", "pebs", "ibs", "exact"}[source];
 }
+
+void profile_note_count(struct profile *profile, u64 count, const char *what)
+{
+    if (count)
+        profile_notef(profile, "%s: %s", what, text_count(count).text);
+}

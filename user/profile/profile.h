@@ -208,6 +208,9 @@ const char *profile_string(struct profile *profile, const char *text);
 __attribute__((format(printf, 2, 3))) const char *profile_format(struct profile *profile,
                                                                  const char *format, ...);
 void profile_note(struct profile *profile, const char *note);
+#define profile_notef(profile, ...) profile_note(profile, profile_format(profile, __VA_ARGS__))
+/* "what: count", unless the count is 0. */
+void profile_note_count(struct profile *profile, u64 count, const char *what);
 struct call_node *profile_add_node(struct profile *profile, struct call_node *parent);
 /* Adds up the totals and sorts everything. */
 void profile_finish(struct profile *profile);

@@ -69,3 +69,10 @@ const struct slow_node **slow_call_culprit_path(const struct slow_call *call)
     }
     return path;
 }
+
+void values_destroy(struct named_value *values)
+{
+    each (value, values)
+        free((char *)value->text);
+    arrfree(values);
+}

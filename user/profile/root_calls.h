@@ -78,3 +78,5 @@ void root_calls_sort(struct root_calls *calls);
 u64 slow_call_running_ns(const struct slow_call *call);
 /* A vector of the nodes from the root to the culprit. */
 const struct slow_node **slow_call_culprit_path(const struct slow_call *call);
+/* For a vector whose texts are its own. */
+void values_destroy(struct named_value *values);

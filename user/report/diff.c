@@ -4,7 +4,7 @@
 #include "user/base/text.h"
 #include "user/report/flat.h"
 #include "user/report/json_output.h"
-#include "user/report/text_tree.h"
+#include "user/report/text_parts.h"
 
 #include <math.h>
 #include <string.h>
@@ -55,8 +55,7 @@ static double scaled(const struct diff *diff, enum side side, u64 figure)
 
 static void add_lock(struct diff *diff, enum side side, const struct lock *lock)
 {
-    struct lock_totals *totals =
-        &change_of(&diff->locks, lock->group ?: lock->name ?: "[unnamed]", "")->locks[side];
+    struct lock_totals *totals = &change_of(&diff->locks, lock_stable_name(lock), "")->locks[side];
 
     totals->acquired += lock->acquired;
     totals->contended += lock->contended;

@@ -4,7 +4,7 @@
 #include "user/base/text.h"
 #include "user/report/export_tree.h"
 #include "user/report/exports.h"
-#include "user/report/text_tree.h"
+#include "user/report/text_parts.h"
 
 /* Beyond these, the layout takes minutes and nobody can read it. */
 #define MAX_NODES 200

@@ -124,11 +124,6 @@ static void add_calls(struct builder *builder, const struct profile *profile)
     }
 }
 
-const char *export_lock_name(const struct lock *lock)
-{
-    return lock->group ?: lock->name ?: "[unnamed]";
-}
-
 static void add_wait(struct builder *builder, const struct lock *lock,
                      const struct named_frame *stack, u64 count, u64 ns)
 {
@@ -142,7 +137,7 @@ static void add_wait(struct builder *builder, const struct lock *lock,
             add_node(builder, node, (struct named_frame){stack[i].function, stack[i].module, site});
         site = stack[i].site;
     }
-    node = add_node(builder, node, (struct named_frame){export_lock_name(lock), "[lock]", site});
+    node = add_node(builder, node, (struct named_frame){lock_stable_name(lock), "[lock]", site});
     add_figures(&builder->tree.nodes[node].figures, &figures, true);
 }
 

@@ -85,8 +85,6 @@ u32 *export_heaviest_functions(const struct export_tree *tree, size_t limit);
 
 /* A title, then what a reader should know about the figures. For free_strings(). */
 char **export_remarks(const struct profile *profile);
-/* Locks of a group go by its name. */
-const char *export_lock_name(const struct lock *lock);
 
 /* Numbers distinct keys from 1, in the order in which they come. */
 struct numbering {

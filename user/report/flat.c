@@ -6,7 +6,7 @@
 #include "user/base/text.h"
 #include "user/report/flat.h"
 #include "user/report/json_output.h"
-#include "user/report/text_tree.h"
+#include "user/report/text_parts.h"
 
 #define MAX_ROWS 30
 #define MAX_NAME_WIDTH 60

@@ -8,7 +8,7 @@
 #include "user/base/containers.h"
 #include "user/base/memory.h"
 #include "user/report/html_parts.h"
-#include "user/report/text_tree.h"
+#include "user/report/text_parts.h"
 
 #include <string.h>
 

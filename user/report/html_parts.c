@@ -3,6 +3,7 @@
 #include "user/base/containers.h"
 #include "user/base/memory.h"
 #include "user/report/text_locks.h"
+#include "user/report/values.h"
 
 #define MAX_LISTED 200
 #define MAX_FINDINGS 20
@@ -55,7 +56,7 @@ static json_t *describe_lock(const struct profile *profile, const struct lock *l
                      lock_kind_name(lock->kind), "estimated", lock->estimated, "acquired",
                      lock->acquired, "contended", lock->contended, "wait", lock->wait.total_ns,
                      "longestWait", lock->wait.max_ns, "hold", lock->hold.total_ns, "holdError",
-                     lock->released * profile->probes.hit_ns / 4, "waiters",
+                     lock_hold_error_ns(lock, profile->probes.hit_ns), "waiters",
                      describe_users(profile, lock->waiters), "holders",
                      describe_users(profile, lock->holders));
 }
@@ -114,11 +115,9 @@ static json_t *describe_slow_node(const struct slow_node *node)
 
 static json_t *describe_value(const struct named_value *value)
 {
-    return json_sprintf(value->kind == VALUE_STRING       ? "%s=\"%s\""
-                        : value->kind == VALUE_CUT_STRING ? "%s=\"%s\"…"
-                        : value->kind == VALUE_UNREADABLE ? "%s=<%s>"
-                                                          : "%s=%s",
-                        value->name, value->text);
+    AUTO_FREE char *text = value_as_text(value);
+
+    return json_string(text);
 }
 
 static json_t *describe_slow_call(const struct slow_call *call)

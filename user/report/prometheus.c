@@ -211,12 +211,12 @@ static size_t put_locks(struct exposition to)
     each (entry, to.profile->locks.locks) {
         const struct lock *lock = *entry;
         bool is_new;
-        u32 row = number_of(&numbers, (u64)export_lock_name(lock), lock->kind, &is_new) - 1;
+        u32 row = number_of(&numbers, (u64)lock_stable_name(lock), lock->kind, &is_new) - 1;
         u64 *values;
 
         if (is_new)
             arrput(subjects,
-                   ((struct subject){export_lock_name(lock), lock_kind_name(lock->kind), {0}}));
+                   ((struct subject){lock_stable_name(lock), lock_kind_name(lock->kind), {0}}));
         values = subjects[row].values;
         values[LOCK_WAITED] += lock->wait.total_ns;
         values[LOCK_HELD] += lock->hold.total_ns;

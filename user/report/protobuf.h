@@ -2,6 +2,7 @@
 #pragma once
 
 #include "user/base/containers.h"
+#include "user/base/cursor.h"
 
 #include <string.h>
 
@@ -12,21 +13,11 @@ enum wire_type {
     WIRE_BYTES = 2
 };
 
-static inline size_t encode_varint(u8 *bytes, u64 value)
-{
-    size_t length = 0;
-
-    for (; value >= 0x80; value >>= 7)
-        bytes[length++] = value | 0x80;
-    bytes[length] = value;
-    return length + 1;
-}
-
 static inline void proto_varint(u8 **out, u64 value)
 {
     u8 *room = arraddnptr(*out, MAX_VARINT_BYTES);
 
-    stbds_header(*out)->length -= MAX_VARINT_BYTES - encode_varint(room, value);
+    stbds_header(*out)->length -= MAX_VARINT_BYTES - encode_uleb128(room, value);
 }
 
 static inline void proto_number(u8 **out, u32 field, u64 value)
@@ -55,7 +46,7 @@ static inline size_t proto_begin(u8 **out, u32 field)
 static inline void proto_end(u8 **out, size_t start)
 {
     u8 length[MAX_VARINT_BYTES];
-    size_t size = encode_varint(length, arrlenu(*out) - start);
+    size_t size = encode_uleb128(length, arrlenu(*out) - start);
 
     if (size > 1)
         arrinsn(*out, start, size - 1);

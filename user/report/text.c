@@ -5,6 +5,7 @@
 #include "user/report/text_calls.h"
 #include "user/report/text_locks.h"
 #include "user/report/text_memory.h"
+#include "user/report/text_tree.h"
 
 #include <string.h>
 
@@ -68,33 +69,6 @@ static const struct call_node *worth_a_look(const struct profile *profile)
             return *child;
     }
     return root && root->calls ? root : NULL;
-}
-
-void print_notes_and_marks(FILE *out, const struct profile *profile, const struct text_marks *marks)
-{
-    each (note, profile->notes)
-        fprintf(out, "Note: %s.\n", *note);
-    if (marks->estimated_count)
-        fputs("~ count: scaled up from the calls that were probed.\n", out);
-    if (marks->unknown_count)
-        fputs("? count: seen in samples, but not counted.\n", out);
-    if (marks->rough_time)
-        fputs("~ time: finer than the probes or samples can tell; may be off by more than 10%.\n",
-              out);
-    if (marks->cycles_per_second)
-        fprintf(out, "cy: cycles of the time-stamp counter, at %.2f GHz.\n",
-                (double)marks->cycles_per_second / 1e9);
-    if (marks->recursion)
-        fputs("↻ recursion: its time and callees are in the row of the same name above it.\n", out);
-    if (marks->strip)
-        fputs(profile->read_source == READS_EXACT
-                  ? "·▁▄█ offsets: how much of each part of the object was touched, from its start "
-                    "to its end.\n"
-                  : "·▪ offsets: the parts of the object that had a sample, from its start to its "
-                    "end.\n",
-              out);
-    if (marks->hidden_rows)
-        fputs("… more rows: --all shows them.\n", out);
 }
 
 static void print_footer(FILE *out, const struct profile *profile, const struct text_marks *marks)

@@ -196,7 +196,7 @@ static void print_stack(FILE *out, const struct named_frame *frames,
 
     for (const struct named_frame *frame = first; frame && frame <= &arrlast(frames); frame++) {
         AUTO_FREE char *name = abbreviated(frame->function);
-        AUTO_FREE char *text = strchr(frame->site, ':') && !strstr(frame->site, "+0x")
+        AUTO_FREE char *text = site_has_line(frame->site)
                                    ? concat(before, name, " ", frame->site, NULL)
                                    : concat(before, name, NULL);
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "user/report/text_tree.h"
+#include "user/report/text_parts.h"
 
 /* The slowest calls, the roots' callers, and where their threads were started. */
 void print_root_calls(FILE *out, const struct profile *profile, struct text_layout layout,

@@ -14,21 +14,14 @@
 #define MAX_USERS 2
 #define MAX_FRAMES 4
 
-struct page {
-    FILE *out;
-    const struct profile *profile;
-    struct text_layout layout;
-    struct text_marks *marks;
-};
-
 /* How many of `count` rows to show. */
-static ptrdiff_t shown_of(const struct page *page, ptrdiff_t count, ptrdiff_t limit)
+static ptrdiff_t shown_of(const struct text_page *page, ptrdiff_t count, ptrdiff_t limit)
 {
     page->marks->hidden_rows |= !page->layout.every_row && count > limit;
     return page->layout.every_row ? count : MIN(count, limit);
 }
 
-static void print_name(const struct page *page, const struct lock *lock)
+static void print_name(const struct text_page *page, const struct lock *lock)
 {
     const struct profile *profile = page->profile;
 
@@ -52,7 +45,7 @@ static void print_name(const struct page *page, const struct lock *lock)
     }
 }
 
-static void print_stack(const struct page *page, u32 stack, ptrdiff_t limit)
+static void print_stack(const struct text_page *page, u32 stack, ptrdiff_t limit)
 {
     const struct named_frame *frames = page->profile->locks.stacks[stack],
                              *first = own_frame(frames);
@@ -62,7 +55,7 @@ static void print_stack(const struct page *page, u32 stack, ptrdiff_t limit)
         fputs("an unknown place", page->out);
     for (ptrdiff_t i = 0; i < (page->layout.every_row ? count : MIN(count, limit)); i++) {
         AUTO_FREE char *function = abbreviated(first[i].function);
-        bool has_line = strchr(first[i].site, ':') && !strchr(first[i].site, '+');
+        bool has_line = site_has_line(first[i].site);
 
         fprintf(page->out, "%s%s%s%s", i ? " ← " : "", function, has_line ? " " : "",
                 has_line ? first[i].site : "");
@@ -85,15 +78,15 @@ static const struct lock **rows_of(const struct lock_profile *locks)
     return rows;
 }
 
-static struct short_text hold_time(const struct page *page, const struct lock *lock)
+static struct short_text hold_time(const struct text_page *page, const struct lock *lock)
 {
     return marked_duration(lock->hold.total_ns,
                            lock->estimated ? lock->hold.total_ns
-                                           : lock->released * page->profile->probes.hit_ns / 4,
+                                           : lock_hold_error_ns(lock, page->profile->probes.hit_ns),
                            page->marks);
 }
 
-static void print_step(const struct page *page, enum finding_kind kind,
+static void print_step(const struct text_page *page, enum finding_kind kind,
                        const struct finding_step *step, u64 ns)
 {
     static const char *const verbs[FINDING_KINDS] = {[FINDING_DEADLOCK] = "waits for",
@@ -105,8 +98,7 @@ static void print_step(const struct page *page, enum finding_kind kind,
 
     fprintf(out, "  thread %-7u ", step->tid);
     if (step->held) {
-        fputs(kind == FINDING_INVERSION || kind == FINDING_POSSIBLE_INVERSION ? "took " : "holds ",
-              out);
+        fputs(is_inversion(kind) ? "took " : "holds ", out);
         print_name(page, step->held);
         fputs(step->held_stack ? " at " : ", taken while it was not watched", out);
         if (step->held_stack)
@@ -150,7 +142,7 @@ const char *finding_title(enum finding_kind kind)
     return titles[kind];
 }
 
-static void print_findings(const struct page *page)
+static void print_findings(const struct text_page *page)
 {
     const struct finding *findings = page->profile->locks.findings,
                          *end = findings + arrlen(findings);
@@ -159,8 +151,8 @@ static void print_findings(const struct page *page)
     for (const struct finding *finding = findings, *next; finding < end; finding = next) {
         u64 count = 0;
 
-        if (!shown_of(page, ++printed, MAX_FINDINGS) ||
-            (!page->layout.every_row && printed > MAX_FINDINGS)) {
+        if (!page->layout.every_row && ++printed > MAX_FINDINGS) {
+            page->marks->hidden_rows = true;
             fprintf(page->out, "… %s more findings\n\n", text_count(end - finding).text);
             return;
         }
@@ -181,7 +173,7 @@ static void print_findings(const struct page *page)
 void print_lock_list(FILE *out, const struct profile *profile, struct text_layout layout,
                      struct text_marks *marks)
 {
-    struct page page = {out, profile, layout, marks};
+    struct text_page page = {out, profile, layout, marks};
     AUTO_ARRFREE const struct lock **rows = rows_of(&profile->locks);
 
     each (row, rows) {
@@ -209,7 +201,7 @@ void print_lock_list(FILE *out, const struct profile *profile, struct text_layou
     }
 }
 
-static void print_count(const struct page *page, u64 count, bool estimated)
+static void print_count(const struct text_page *page, u64 count, bool estimated)
 {
     AUTO_FREE char *text = call_count(count, estimated);
 
@@ -217,7 +209,7 @@ static void print_count(const struct page *page, u64 count, bool estimated)
     print_padded(page->out, estimated && !count ? "?" : text, 12);
 }
 
-static void print_table(const struct page *page, const struct lock **rows)
+static void print_table(const struct text_page *page, const struct lock **rows)
 {
     FILE *out = page->out;
 
@@ -250,8 +242,8 @@ static void print_table(const struct page *page, const struct lock **rows)
     fputc('\n', out);
 }
 
-static void print_users(const struct page *page, const char *heading, const struct lock_user *users,
-                        bool are_holders)
+static void print_users(const struct text_page *page, const char *heading,
+                        const struct lock_user *users, bool are_holders)
 {
     double all_ns = 0;
 
@@ -277,7 +269,7 @@ static void print_users(const struct page *page, const char *heading, const stru
 void print_lock_audit(FILE *out, const struct profile *profile, struct text_layout layout,
                       struct text_marks *marks)
 {
-    struct page page = {out, profile, layout, marks};
+    struct text_page page = {out, profile, layout, marks};
     AUTO_ARRFREE const struct lock **rows = rows_of(&profile->locks);
     u64 count = arrlen(profile->locks.locks);
 
@@ -303,5 +295,5 @@ void print_lock_audit(FILE *out, const struct profile *profile, struct text_layo
 
 void print_lock_name(FILE *out, const struct profile *profile, const struct lock *lock)
 {
-    print_name(&(struct page){.out = out, .profile = profile}, lock);
+    print_name(&(struct text_page){.out = out, .profile = profile}, lock);
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "user/report/text_tree.h"
+#include "user/report/text_parts.h"
 
 /* A line for each lock, under a call tree. */
 void print_lock_list(FILE *out, const struct profile *profile, struct text_layout layout,

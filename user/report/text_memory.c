@@ -14,13 +14,6 @@
 #define LONG_CHAIN 60
 #define CALLED_FROM " from "
 
-struct report {
-    FILE *out;
-    const struct profile *profile;
-    struct text_layout layout;
-    struct text_marks *marks;
-};
-
 /* For a vector's `item`. */
 #define BEGIN_ROW(report, heading, item, vector)                                                   \
     begin_list_row((report)->out, heading, (item) - (vector), arrlen(vector), (report)->layout,    \
@@ -79,7 +72,7 @@ static void end_row(FILE *out, const struct access_counts *counts)
     fputc('\n', out);
 }
 
-static void print_totals(const struct report *report)
+static void print_totals(const struct text_page *report)
 {
     const struct access_counts *all = &report->profile->accesses;
 
@@ -96,7 +89,7 @@ static void print_totals(const struct report *report)
     }
 }
 
-static void print_fields(const struct report *report, const struct data_object *object)
+static void print_fields(const struct text_page *report, const struct data_object *object)
 {
     each (field, object->fields) {
         ptrdiff_t index = field - object->fields;
@@ -115,7 +108,7 @@ static void print_fields(const struct report *report, const struct data_object *
         fputc('\n', report->out);
 }
 
-static void print_strip(const struct report *report, const struct touched_offsets *touched)
+static void print_strip(const struct text_page *report, const struct touched_offsets *touched)
 {
     static const char *const heights[] = {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
     bool is_exact = report->profile->read_source == READS_EXACT;
@@ -144,7 +137,7 @@ static bool samples_are_clustered(const struct data_object *object)
 }
 
 /* Of a long chain of callers, the first allocates and the last tells it from the other chains. */
-static char *brief_name(const struct report *report, const struct data_object *object)
+static char *brief_name(const struct text_page *report, const struct data_object *object)
 {
     const char *first_end = strstr(object->name, CALLED_FROM), *last = first_end;
 
@@ -158,7 +151,7 @@ static char *brief_name(const struct report *report, const struct data_object *o
     return xasprintf("%.*s …%s", (int)(first_end - object->name), object->name, last);
 }
 
-static void print_object(const struct report *report, const struct data_object *object)
+static void print_object(const struct text_page *report, const struct data_object *object)
 {
     bool shows_all = report->layout.every_row || report->profile->read_source == READS_EXACT;
     bool shows_parts = shows_all || object->accesses.reads >= FEW_SAMPLES;
@@ -184,7 +177,7 @@ static void print_object(const struct report *report, const struct data_object *
         print_strip(report, &object->touched);
 }
 
-static void print_objects(const struct report *report)
+static void print_objects(const struct text_page *report)
 {
     const struct profile *profile = report->profile;
     u64 reads = profile->accesses.reads;
@@ -201,14 +194,14 @@ static void print_objects(const struct report *report)
     }
 }
 
-static void print_instructions(const struct report *report)
+static void print_instructions(const struct text_page *report)
 {
     const struct profile *profile = report->profile;
 
     each (instruction, profile->instructions) {
         const struct access_counts *counts = &instruction->accesses;
         AUTO_FREE char *function = abbreviated(instruction->function);
-        bool has_line = strchr(instruction->site, ':') && !strchr(instruction->site, '+');
+        bool has_line = site_has_line(instruction->site);
 
         if (!BEGIN_ROW(report, profile->has_footprints ? "Accessed by" : "Read by", instruction,
                        profile->instructions))
@@ -236,7 +229,7 @@ static bool lines_cover_much_code(const struct profile *profile)
     return with_lines > all / 4;
 }
 
-static void print_hottest_code(const struct report *report)
+static void print_hottest_code(const struct text_page *report)
 {
     const struct profile *profile = report->profile;
     int width = (int)strlen(text_count(profile->blocks->count).text);
@@ -279,7 +272,7 @@ static void print_context(FILE *out, const struct call_node *node)
         fprintf(out, "  %s", short_site(node));
 }
 
-static void print_ranking(const struct report *report)
+static void print_ranking(const struct text_page *report)
 {
     const struct ranked_footprint *ranks = report->profile->footprints;
 
@@ -297,7 +290,7 @@ static void print_ranking(const struct report *report)
 void print_memory(FILE *out, const struct profile *profile, struct text_layout layout,
                   struct text_marks *marks)
 {
-    struct report report = {out, profile, layout, marks};
+    struct text_page report = {out, profile, layout, marks};
 
     print_ranking(&report);
     if (profile->objects)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "user/report/text_tree.h"
+#include "user/report/text_parts.h"
 
 /* The line under a root's heading. */
 void print_root_footprint(FILE *out, const struct call_node *root);

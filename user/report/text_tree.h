@@ -1,28 +1,6 @@
 #pragma once
 
-#include "user/report/report.h"
+#include "user/report/text_parts.h"
 
-#define HEADING_WIDTH 23
-
-/* What the footer has to explain. */
-struct text_marks {
-    bool estimated_count, unknown_count, rough_time, recursion, hidden_rows, strip;
-    u64 cycles_per_second; /* if times are shown in cycles; else 0 */
-};
-
-struct short_text shown_duration(u64 ns, const struct text_marks *marks);
-/* Marked with ~ if the error is more than a tenth of it. */
-struct short_text marked_duration(u64 ns, u64 error_ns, struct text_marks *marks);
-/* An estimate shows no more digits than it can stand behind. */
-char *call_count(u64 calls, bool estimated);
-char *abbreviated(const char *name);
-/* Without its caller's name, which is shown nearby. */
-const char *short_site(const struct call_node *node);
-void print_padded(FILE *out, const char *text, int width);
-/* Starts row `index` of a list, or returns false once the list is long enough. */
-bool begin_list_row(FILE *out, const char *heading, ptrdiff_t index, ptrdiff_t count,
-                    struct text_layout layout, struct text_marks *marks);
 void print_tree(FILE *out, const struct profile *profile, const struct call_node *root,
                 struct text_layout layout, struct text_marks *marks);
-void print_notes_and_marks(FILE *out, const struct profile *profile,
-                           const struct text_marks *marks);

@@ -14,17 +14,26 @@ static char *in_quotes(const char *text)
     return quoted ?: xstrdup("null");
 }
 
-char *values_as_text(const struct named_value *values)
+char *value_as_text(const struct named_value *value)
 {
     static const char *const around[][2] = {
         [VALUE_NUMBER] = {"", ""},     [VALUE_BOOLEAN] = {"", ""},
         [VALUE_STRING] = {"\"", "\""}, [VALUE_CUT_STRING] = {"\"", "\"…"},
         [VALUE_SYMBOL] = {"", ""},     [VALUE_UNREADABLE] = {"<unreadable: ", ">"}};
+
+    return concat(value->name, "=", around[value->kind][0], value->text, around[value->kind][1],
+                  NULL);
+}
+
+char *values_as_text(const struct named_value *values)
+{
     char *text = xstrdup("");
 
-    each (value, values)
-        text = reconcat(text, text, value == values ? "" : ", ", value->name, "=",
-                        around[value->kind][0], value->text, around[value->kind][1], NULL);
+    each (value, values) {
+        AUTO_FREE char *one = value_as_text(value);
+
+        text = reconcat(text, text, value == values ? "" : ", ", one, NULL);
+    }
     return text;
 }
 

@@ -7,8 +7,8 @@
 
 #include "user/base/containers.h"
 #include "user/base/memory.h"
+#include "user/base/suggestions.h"
 #include "user/base/text.h"
-#include "user/binary/pattern.h"
 #include "user/target/procfs.h"
 #include "user/target/runtimes.h"
 

@@ -14,7 +14,6 @@ struct heap_origin {
     const char *name;
     const char **stack; /* vector of "function file:line", innermost first */
     u64 blocks, bytes, largest;
-    bool is_mapping;
 };
 
 /* The answer holds until the process's heap_generation changes. */

@@ -6,9 +6,9 @@
 #include "user/binary/expressions.h"
 #include "user/plan/recipes.h"
 #include "user/plan/root_values.h"
+#include "user/trace/value_text.h"
 
 #include <bpf/bpf.h>
-#include <math.h>
 #include <string.h>
 
 struct named_expression {
@@ -68,13 +68,13 @@ static void compile_all(struct session *session, const struct function *root,
     struct error error;
 
     if (!signature->is_known)
-        profile_note(profile, profile_format(profile,
-                                             "%s has no debug information, so say what its "
-                                             "arguments are, as in --args=arg0:str,arg1,ret",
-                                             root->name));
+        profile_notef(profile,
+                      "%s has no debug information, so say what its "
+                      "arguments are, as in --args=arg0:str,arg1,ret",
+                      root->name);
     else if (arrlen(signature->parameters) >= MAX_VALUES)
-        profile_note(profile, profile_format(profile, "only the first %d arguments of %s are read",
-                                             MAX_VALUES - 1, root->name));
+        profile_notef(profile, "only the first %d arguments of %s are read", MAX_VALUES - 1,
+                      root->name);
     for (ptrdiff_t i = 0; i < MIN(arrlen(signature->parameters), MAX_VALUES - 1); i++) {
         AUTO_FREE char *position = xasprintf("arg%td", i);
         const char *name = signature->parameters[i].name;
@@ -89,7 +89,7 @@ static void compile_all(struct session *session, const struct function *root,
         add_expression(session, list, "ret", expression);
 }
 
-static u32 read_at_entry(const struct expression *expression)
+static u64 read_at_entry(const struct expression *expression)
 {
     const struct value_recipe *recipe = &expression->recipe;
 
@@ -104,7 +104,7 @@ static void plan_root(struct session *session, struct function *root)
     struct named_expression *list = NULL;
     struct value_recipes recipes = {0};
     struct signature signature;
-    u32 wanted = 0, changed;
+    u64 wanted = 0, changed;
     struct error error;
 
     each (candidate, root->candidates)
@@ -169,83 +169,6 @@ void arguments_plan(struct session *session)
     }
 }
 
-static struct named_value value_of(enum value_kind kind, const char *text)
-{
-    return (struct named_value){.text = text, .kind = kind};
-}
-
-static struct named_value unreadable_at(u64 address)
-{
-    return value_of(VALUE_UNREADABLE, xasprintf("cannot read 0x%lx", address));
-}
-
-static struct named_value describe_string(const struct expression *expression,
-                                          const struct raw_value *raw)
-{
-    size_t read = MIN(MIN(raw->length, sizeof raw->text), expression->longest_string ?: ~0UL);
-    AUTO_FREE char *text = xstrndup(raw->text, read);
-
-    if (!read)
-        return raw->number ? unreadable_at(raw->number) : value_of(VALUE_SYMBOL, xstrdup("NULL"));
-    return value_of(strlen(text) < read || read == expression->longest_string ? VALUE_STRING
-                                                                              : VALUE_CUT_STRING,
-                    text_printable(text));
-}
-
-/* With the fewest digits that still give the same number. */
-static struct named_value describe_float(u64 bits, bool is_single)
-{
-    union {
-        u64 bits;
-        float single;
-        double full;
-    } number = {bits};
-    double value = is_single ? number.single : number.full;
-    char text[32];
-
-    for (int digits = 6; digits <= 17; digits++) {
-        snprintf(text, sizeof text, "%.*g", digits, value);
-        if ((is_single ? strtof(text, NULL) : strtod(text, NULL)) == value)
-            break;
-    }
-    return value_of(isfinite(value) ? VALUE_NUMBER : VALUE_SYMBOL, xstrdup(text));
-}
-
-static struct named_value describe_number(const struct expression *expression, u64 number)
-{
-    u32 unused = 64 - expression->bits;
-    u64 value = (number + expression->constant) >> expression->first_bit << unused >> unused;
-    const char *enumerator =
-        expression->format == FORMAT_ENUMERATOR ? expression_enumerator(expression, value) : NULL;
-
-    if (enumerator)
-        return value_of(VALUE_SYMBOL, text_printable(enumerator));
-    switch (expression->format) {
-    case FORMAT_FLOAT:
-        return describe_float(value, expression->bits == 32);
-    case FORMAT_BOOLEAN:
-        return value_of(VALUE_BOOLEAN, xstrdup(value ? "true" : "false"));
-    case FORMAT_POINTER:
-        return value_of(VALUE_SYMBOL, value ? xasprintf("0x%lx", value) : xstrdup("NULL"));
-    case FORMAT_HEXADECIMAL:
-        return value_of(VALUE_SYMBOL, xasprintf("0x%lx", value));
-    case FORMAT_SIGNED:
-        return value_of(VALUE_NUMBER, xasprintf("%ld", (s64)(value << unused) >> unused));
-    default:
-        return value_of(VALUE_NUMBER, xasprintf("%lu", value));
-    }
-}
-
-static struct named_value describe(const struct expression *expression, const struct raw_value *raw)
-{
-    if (expression->why_not || raw->state == VALUE_NOT_SEEN)
-        return value_of(VALUE_UNREADABLE, xstrdup(expression->why_not ?: "not seen"));
-    if (raw->state == VALUE_FAULTED)
-        return unreadable_at(raw->number);
-    return expression->format == FORMAT_STRING ? describe_string(expression, raw)
-                                               : describe_number(expression, raw->number);
-}
-
 struct named_value *arguments_describe(struct session *session, const struct values_part *part,
                                        enum values_wanted wanted)
 {
@@ -255,17 +178,10 @@ struct named_value *arguments_describe(struct session *session, const struct val
     each (named, list) {
         if (!(wanted & (named->expression.recipe.is_result ? VALUES_AT_RETURN : VALUES_AT_ENTRY)))
             continue;
-        arrput(values, describe(&named->expression, &part->values[named - list]));
+        arrput(values, describe_value(&named->expression, &part->values[named - list]));
         arrlast(values).name = named->name;
     }
     return values;
-}
-
-void values_destroy(struct named_value *values)
-{
-    each (value, values)
-        free((char *)value->text);
-    arrfree(values);
 }
 
 void arguments_destroy(struct session *session)

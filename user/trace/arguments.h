@@ -14,5 +14,4 @@ void arguments_plan(struct session *session);
 /* A vector. Its names are the profile's, but its texts are its own. */
 struct named_value *arguments_describe(struct session *session, const struct values_part *part,
                                        enum values_wanted wanted);
-void values_destroy(struct named_value *values);
 void arguments_destroy(struct session *session);

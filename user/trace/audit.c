@@ -100,10 +100,9 @@ void audit_watch(struct session *session, struct program *program)
     hmput(audit->watched_modules, program, watched);
     if (is_new && !has_any && program->modules[0]->binary->is_static &&
         !binary_functions(program->modules[0]->binary))
-        profile_note(session->profile,
-                     profile_format(session->profile,
-                                    "the locks of %s are not seen: it is static and has no symbols",
-                                    program->modules[0]->binary->name));
+        profile_notef(session->profile,
+                      "the locks of %s are not seen: it is static and has no symbols",
+                      program->modules[0]->binary->name);
     for (ptrdiff_t i = first_new; i < hmlen(audit->watch.sites); i++) {
         if (bpf_map_update_elem(session->kernel.lock_sites, &audit->watch.sites[i].key,
                                 &audit->watch.sites[i].value, BPF_ANY)) {

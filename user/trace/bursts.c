@@ -71,7 +71,6 @@ void note_bursts(struct session *session)
         profile_note(profile, "to keep to the budget, the trace came in bursts; its figures leave "
                               "out the calls in between");
     if (cut)
-        profile_note(profile,
-                     profile_format(profile, "root calls that the end of a burst cut short: %s",
-                                    text_count(cut).text));
+        profile_notef(profile, "root calls that the end of a burst cut short: %s",
+                      text_count(cut).text);
 }

@@ -139,11 +139,9 @@ static void collect_unknown(struct session *session, struct code_counts *code)
             if (access->reason == by_reason[i].key && (!most || access->count > most->count))
                 most = access;
         }
-        profile_note(profile,
-                     profile_format(profile, "accesses not known exactly (%s): %s, %s in %s",
-                                    most->reason, text_count(by_reason[i].value).text,
-                                    most->count == by_reason[i].value ? "all" : "most often",
-                                    most->function));
+        profile_notef(profile, "accesses not known exactly (%s): %s, %s in %s", most->reason,
+                      text_count(by_reason[i].value).text,
+                      most->count == by_reason[i].value ? "all" : "most often", most->function);
     }
     hmfree(by_reason);
 }

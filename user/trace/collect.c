@@ -59,12 +59,6 @@ static void print_hot_sites(struct session *session)
     }
 }
 
-static void note_count(struct profile *profile, u64 count, const char *what)
-{
-    if (count)
-        profile_note(profile, profile_format(profile, "%s: %s", what, text_count(count).text));
-}
-
 static void collect_notes(struct session *session)
 {
     struct counters counters = *(const struct counters *)session->kernel.counters;
@@ -73,25 +67,27 @@ static void collect_notes(struct session *session)
     profile->lost_events = counters.lost_events;
     each (note, session->plan->notes)
         profile_note(profile, *note);
-    note_count(profile, counters.lost_events, "events lost because they were read too slowly");
-    note_count(profile, counters.lost_contexts,
-               "calls left out because the tree is full (narrow it with -D or -N)");
-    note_count(profile, counters.lost_frames,
-               "calls left out because the stack is too deep or the kernel had no memory");
-    note_count(profile, counters.abandoned_roots,
-               "root calls whose accesses could not be followed to their end");
-    note_count(profile, counters.doubted_chains,
-               "times that a signal or another process may have changed the thread's course, so "
-               "that some accesses before its next call did not happen");
-    note_count(profile, counters.lost_locks, "lock operations left out");
-    note_count(profile, counters.missed_calls + session->unprobed_jumps,
-               "calls that may be missing because they ran before their probes arrived");
-    note_count(profile, counters.untimed_roots,
-               "root calls left out of the percentiles because their end was not seen");
-    note_count(profile, session->unheld_children,
-               "new processes that ran briefly before their probes arrived");
-    note_count(profile, session->sampled->unplaced,
-               "calls left out because their stack could not be walked");
+    profile_note_count(profile, counters.lost_events,
+                       "events lost because they were read too slowly");
+    profile_note_count(profile, counters.lost_contexts,
+                       "calls left out because the tree is full (narrow it with -D or -N)");
+    profile_note_count(profile, counters.lost_frames,
+                       "calls left out because the stack is too deep or the kernel had no memory");
+    profile_note_count(profile, counters.abandoned_roots,
+                       "root calls whose accesses could not be followed to their end");
+    profile_note_count(
+        profile, counters.doubted_chains,
+        "times that a signal or another process may have changed the thread's course, so "
+        "that some accesses before its next call did not happen");
+    profile_note_count(profile, counters.lost_locks, "lock operations left out");
+    profile_note_count(profile, counters.missed_calls + session->unprobed_jumps,
+                       "calls that may be missing because they ran before their probes arrived");
+    profile_note_count(profile, counters.untimed_roots,
+                       "root calls left out of the percentiles because their end was not seen");
+    profile_note_count(profile, session->unheld_children,
+                       "new processes that ran briefly before their probes arrived");
+    profile_note_count(profile, session->sampled->unplaced,
+                       "calls left out because their stack could not be walked");
     if (session->governing.has_too_many_sites)
         profile_note(profile,
                      "this kernel has no usable uprobe multi links, so only the sites nearest "
@@ -109,8 +105,7 @@ static void collect_notes(struct session *session)
                 : "tracing every call would cost more than the budget, so hot calls are "
                   "estimated; --budget=off counts them all");
     if (session->audit && session->roots && !counters.roots_begun && !audit_has_rested(session))
-        profile_note(profile,
-                     profile_format(profile, "%s was never called", session->options->roots->text));
+        profile_notef(profile, "%s was never called", session->options->roots->text);
     each (node, profile->nodes) {
         if (!strcmp((*node)->function, GENERATED_CODE))
             profile_note(profile,

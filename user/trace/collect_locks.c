@@ -1,8 +1,8 @@
 /* Copies the lock model's figures into a profile: scaled, named and grouped. */
-#include "bpf/shared/histogram.h"
 #include "user/base/containers.h"
 #include "user/base/memory.h"
 #include "user/base/text.h"
+#include "user/profile/percentiles.h"
 #include "user/trace/allocations.h"
 #include "user/trace/audit.h"
 #include "user/trace/governing.h"
@@ -62,23 +62,7 @@ static double scale_of(struct session *session, const struct known_lock *known, 
                : 0;
 }
 
-static u64 percentile(const struct duration_bucket *buckets, double fraction, u64 max_ns)
-{
-    u64 all = 0, seen = 0;
-
-    each (bucket, buckets)
-        all += bucket->count;
-    each (bucket, buckets) {
-        seen += bucket->count;
-        if ((double)seen >= (double)all * fraction)
-            return bucket == &arrlast(buckets) && bucket->count == 1
-                       ? max_ns
-                       : MIN(histogram_value(bucket->index), max_ns);
-    }
-    return 0;
-}
-
-static void set_percentiles(struct duration_spread *spread, const struct duration_bucket *buckets)
+static void set_percentiles(struct duration_spread *spread, const struct latency_bucket *buckets)
 {
     spread->p50_ns = percentile(buckets, 0.5, spread->max_ns);
     spread->p99_ns = percentile(buckets, 0.99, spread->max_ns);
@@ -101,7 +85,7 @@ static struct lock *sum_of(struct lock_collection *collection, struct known_lock
 {
     struct session *session = collection->session;
     const struct lock *first = members[0]->state->shown;
-    AUTO_ARRFREE struct duration_bucket *waits = NULL, *holds = NULL;
+    AUTO_ARRFREE struct latency_bucket *waits = NULL, *holds = NULL;
     struct lock *sum = NEW(struct lock);
 
     *sum = (struct lock){.kind = first->kind,
@@ -239,15 +223,11 @@ static void copy_findings(struct lock_collection *collection, const struct findi
     }
 }
 
-static const char *name_in_order(struct lock_collection *collection, const struct lock *lock,
-                                 bool alone)
+static const char *name_in_order(struct lock_collection *collection, const struct lock *lock)
 {
-    if (lock->group && !alone)
+    if (lock->group)
         return lock->group;
-    return lock->name && !lock->group
-               ? lock->name
-               : profile_format(collection->session->profile, "%s%s0x%lx", lock->name ?: "",
-                                lock->name ? " at " : "", lock->address);
+    return lock->name ?: profile_format(collection->session->profile, "0x%lx", lock->address);
 }
 
 static void add_order(struct lock_collection *collection)
@@ -262,12 +242,9 @@ static void add_order(struct lock_collection *collection)
     } *listed = NULL;
 
     each (finding, locks->findings) {
-        each (step,
-              finding->kind == FINDING_INVERSION || finding->kind == FINDING_POSSIBLE_INVERSION
-                  ? finding->steps
-                  : NULL) {
-            struct edge_key key = {name_in_order(collection, step->held, false),
-                                   name_in_order(collection, step->subject, false)};
+        each (step, is_inversion(finding->kind) ? finding->steps : NULL) {
+            struct edge_key key = {name_in_order(collection, step->held),
+                                   name_in_order(collection, step->subject)};
 
             if (hmgeti(listed, key) < 0)
                 arrput(locks->order, ((struct order_edge){key.from, key.to, step->stack, true}));
@@ -279,8 +256,8 @@ static void add_order(struct lock_collection *collection)
             hmget(collection->copies, model->by_order_id[step->held.lock]->shown);
         const struct lock *to =
             hmget(collection->copies, model->by_order_id[step->wanted.lock]->shown);
-        struct edge_key key = {from ? name_in_order(collection, from, false) : NULL,
-                               to ? name_in_order(collection, to, false) : NULL};
+        struct edge_key key = {from ? name_in_order(collection, from) : NULL,
+                               to ? name_in_order(collection, to) : NULL};
 
         if (!from || !to || hmgeti(listed, key) >= 0 || arrlen(locks->order) >= MAX_ORDER_EDGES)
             continue;
@@ -294,17 +271,10 @@ static void add_order(struct lock_collection *collection)
 
 static void note_limits(const struct locks *locks, struct profile *profile)
 {
-    if (locks->left_out)
-        profile_note(profile,
-                     profile_format(profile,
-                                    "operations left out because there are too many locks: %s",
-                                    text_count(locks->left_out).text));
-    if (locks->model.order.left_out)
-        profile_note(
-            profile,
-            profile_format(profile,
-                           "nested acquisitions left out of the lock order, which is full: %s",
-                           text_count(locks->model.order.left_out).text));
+    profile_note_count(profile, locks->left_out,
+                       "operations left out because there are too many locks");
+    profile_note_count(profile, locks->model.order.left_out,
+                       "nested acquisitions left out of the lock order, which is full");
     if (locks->model.order.gave_up)
         profile_note(
             profile,

@@ -106,7 +106,9 @@ static void add_root_calls(struct session *session, const struct sampled_node *s
 
     node->calls += llround(totals->calls + estimate.calls);
     node->calls_min += llround(totals->least + estimate.least * fmax(1 - spread, 0));
-    node->calls_max = most < (double)UNBOUNDED / 2 ? node->calls_max + llround(most) : UNBOUNDED;
+    node->calls_max = (double)node->calls_max + most < (double)UNBOUNDED / 2
+                          ? node->calls_max + llround(most)
+                          : UNBOUNDED;
     node->estimated |= session->governing.root_was_hot;
     totals->calls_spread =
         estimate.calls ? 1 - estimate.least * fmax(1 - spread, 0) / estimate.calls : 0;

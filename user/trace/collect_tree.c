@@ -90,6 +90,9 @@ static ptrdiff_t merge_context(struct collection *collection, u32 id)
     draft->self_ns += (double)context->self_ns;
     draft->error_ns += (double)context->probe_ns * CALIBRATION_ERROR + COLD_TRAP_NS +
                        (double)context->calls * PREDICTION_NS;
+    /* All the time of a chain goes to the call that it ends in. */
+    if (session_is_exact(session))
+        draft->error_ns += (double)(MAX(context->self_ns, 0) + context->lookahead_ns);
     if (context->key.callee & (CALLEE_IS_ADDRESS | CALLEE_UNPROBED) && may_call(details->callee) &&
         context->depth < session->options->max_depth) {
         draft->unprobed_calls += context->calls;
@@ -151,10 +154,10 @@ static void scale_draft(struct collection *collection, struct draft *draft)
         draft->scale *= (double)node->calls / probed;
         draft->self_ns = (draft->self_ns - draft->unprobed_ns) * (double)node->calls / probed;
     } else if (draft->unprobed_calls) {
-        profile_note(profile, profile_format(profile,
-                                             "what %s called is missing: it ran only before its "
-                                             "probes arrived",
-                                             node->function));
+        profile_notef(profile,
+                      "what %s called is missing: it ran only before its "
+                      "probes arrived",
+                      node->function);
     }
     node->estimated = scale > 1;
     node->calls = llround((double)node->calls * scale);

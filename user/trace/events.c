@@ -106,7 +106,7 @@ int handle_event(void *context, void *data, size_t size)
             (struct trace_event){.time_ns = raw->time_ns, .pid = raw->pid, .tid = raw->tid},
             raw->lost_before);
     if (raw->kind == EVENT_RUN)
-        exact_take_runs(session, run);
+        exact_take_runs(session, run, size);
     else if (raw->kind == EVENT_LOCK)
         locks_take_record(session, data);
     else if (raw->kind == EVENT_LOCK_STACK)

@@ -25,7 +25,7 @@ bool govern_new_sites(struct session *session, const u32 *sites);
 void govern_published_plan(struct session *session);
 void governing_destroy(struct governing *governing);
 
-/* For windows.c. */
+/* For those that put sites in for a while. */
 void settle_accounts(struct session *session);
 void apply_roles(struct session *session);
 void make_root_steady(struct session *session);

@@ -15,6 +15,7 @@
 #include "user/trace/processes.h"
 #include "user/trace/requests.h"
 #include "user/trace/sampler.h"
+#include "user/trace/starting.h"
 
 #include <bpf/bpf.h>
 
@@ -179,10 +180,8 @@ static void let_go(struct session *session, struct process *process)
 {
     u64 pid = process->pid;
 
-    profile_note(session->profile,
-                 profile_format(session->profile,
-                                "process %d left %s and was not traced after that", process->pid,
-                                session->profile->target_name));
+    profile_notef(session->profile, "process %d left %s and was not traced after that",
+                  process->pid, session->profile->target_name);
     hmput(session->members->leavers, pid, true);
     bpf_map_delete_elem(session->kernel.followed_pids, &process->pid);
     process_retire(session, process);

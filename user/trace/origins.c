@@ -202,9 +202,7 @@ static u32 intern(struct origins *origins, const struct reading *reading)
     if (id)
         return id;
     origin = NEW(struct origin);
-    *origin = (struct origin){.key = reading->key,
-                              .wrappers = reading->wrappers,
-                              .shown.is_mapping = reading->key.is_mapping};
+    *origin = (struct origin){.key = reading->key, .wrappers = reading->wrappers};
     arrput(origins->all, origin);
     id = arrlen(origins->all);
     hmput(origins->by_frames, reading->key, id);

@@ -7,83 +7,14 @@
 
 #include "user/base/containers.h"
 #include "user/base/memory.h"
-#include "user/plan/x86.h"
 #include "user/trace/audit.h"
 #include "user/trace/governing.h"
+#include "user/trace/live_code.h"
 #include "user/trace/members.h"
 #include "user/trace/meter.h"
 #include "user/trace/priority.h"
-#include "user/trace/processes.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <sys/uio.h>
-
-#define BREAKPOINT 0xcc
-#define COMPARED_BYTES 8UL
-#define SITES_PER_LINK 256
-
-void note_copied_code(struct session *session, const struct process *process,
-                      const struct module *module)
-{
-    profile_note(
-        session->profile,
-        profile_format(session->profile,
-                       "%s is not traced in process %d: its code has been remapped to anonymous "
-                       "memory, as for huge pages, and uprobes work only on files",
-                       module->binary->name, process->pid));
-}
-
-/* The kernel can accept a link and still patch nothing. */
-static void confirm_attached(struct session *session, const struct process *process,
-                             const struct loaded_module *loaded, u32 site)
-{
-    u8 byte;
-
-    if (loaded->is_mapped &&
-        process_read(process->live_thread,
-                     loaded->bias + session->kernel.tables.sites[site].address, &byte,
-                     sizeof byte) &&
-        byte != BREAKPOINT)
-        note_copied_code(session, process, loaded->module);
-}
-
-/*
- * The kernel takes a probed instruction from the file. Where the program has rewritten it, as
- * hooking libraries do, a probe would undo that or land in the middle of something else.
- */
-static void drop_rewritten_sites(struct session *session, const struct process *process,
-                                 const struct loaded_module *loaded, u32 *sites)
-{
-    const struct binary *binary = loaded->module->binary;
-    u8 live[SITES_PER_LINK][COMPARED_BYTES];
-    struct iovec local = {live, arrlenu(sites) * COMPARED_BYTES}, remote[SITES_PER_LINK] = {0};
-
-    each (site, sites)
-        remote[site - sites] = (struct iovec){
-            (void *)(loaded->bias + session->kernel.tables.sites[*site].address), COMPARED_BYTES};
-    if (!loaded->is_mapped || process_vm_readv(process->live_thread, &local, 1, remote,
-                                               arrlenu(sites), 0) != (ssize_t)local.iov_len)
-        return;
-    for (ptrdiff_t i = arrlen(sites) - 1; i >= 0; i--) {
-        u64 address = session->kernel.tables.sites[sites[i]].address;
-        struct cursor file = binary_cursor(binary, address);
-        struct instruction instruction;
-        bool differs = false;
-
-        x86_decode(file, &instruction);
-        for (size_t at = 0; at < MIN(COMPARED_BYTES, instruction.length); at++)
-            differs |= live[i][at] != file.data[at] && (at || live[i][at] != BREAKPOINT);
-        if (!differs)
-            continue;
-        profile_note(
-            session->profile,
-            profile_format(session->profile,
-                           "some calls of %s are missing: process %d has rewritten its code",
-                           session->plan->sites[sites[i]].function->name, process->pid));
-        arrdel(sites, i);
-    }
-}
 
 /* Takes over `sites`, which are all in that module. */
 static bool add_link(struct session *session, struct process *process, struct loaded_module *loaded,
@@ -258,32 +189,11 @@ bool commit_plan(struct session *session)
         return false;
     if (!plan_publish(plan, &error))
         return session_fail(session, &error);
+    session->kernel.settings->published_sites = plan->published_sites;
     retired = TAKE(plan->retired_sites);
     unplug_sites(session, retired);
     govern_published_plan(session);
     if (session->audit && !session->governing.is_starting)
         audit_open_spans(session);
     return !session->failed;
-}
-
-void clean_copied_code(struct session *session, struct process *process, u64 distance)
-{
-    AUTO_FREE char *path = xasprintf("/proc/%d/mem", process->live_thread);
-    AUTO_CLOSE int memory = open(path, O_RDWR | O_CLOEXEC);
-
-    process_read_mappings(process);
-    each (loaded, process->modules) {
-        each (site, loaded->module == process->program->modules[0] ? loaded->module->sites : NULL) {
-            u64 address = session->kernel.tables.sites[*site].address,
-                copy = loaded->bias + address + distance;
-            const struct mapping *mapping = mapping_at(process->mappings, copy);
-            u8 byte = 0;
-
-            if (mapping && (distance || !mapping->inode) &&
-                pread(memory, &byte, 1, (off_t)copy) == 1 && byte == BREAKPOINT &&
-                pwrite(memory, binary_cursor(loaded->module->binary, address).data, 1,
-                       (off_t)copy) == 1)
-                note_copied_code(session, process, loaded->module);
-        }
-    }
 }

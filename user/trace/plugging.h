@@ -13,9 +13,3 @@ void unplug_process(struct session *session, struct process *process);
 
 /* Takes the plan's changes into every process. */
 bool commit_plan(struct session *session);
-
-void note_copied_code(struct session *session, const struct process *process,
-                      const struct module *module);
-/* A breakpoint that is copied out of its file is fatal. `distance` leads from the code to its copy.
- */
-void clean_copied_code(struct session *session, struct process *process, u64 distance);

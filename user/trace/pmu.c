@@ -218,10 +218,8 @@ void pmu_stop(struct session *session)
     if (!pmu)
         return;
     if (pmu->unsampled_threads && session->profile)
-        profile_note(session->profile,
-                     profile_format(session->profile,
-                                    "threads whose reads the PMU refused to sample: %lu",
-                                    pmu->unsampled_threads));
+        profile_notef(session->profile, "threads whose reads the PMU refused to sample: %lu",
+                      pmu->unsampled_threads);
     session->kernel.pmu->switch_ns = 0;
     close_events(session);
     free(TAKE(session->pmu));

@@ -1,4 +1,4 @@
-/* The processes that are followed, and the probes in each. */
+/* The processes that are followed. */
 #pragma once
 
 #include "user/trace/session.h"

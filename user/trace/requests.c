@@ -6,6 +6,8 @@
 #include "user/binary/relocations.h"
 #include "user/plan/exact.h"
 #include "user/trace/allocations.h"
+#include "user/trace/live_code.h"
+#include "user/trace/missing_roots.h"
 #include "user/trace/plugging.h"
 #include "user/trace/processes.h"
 #include "user/trace/roots.h"

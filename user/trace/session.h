@@ -5,7 +5,7 @@
 #include "user/target/images.h"
 #include "user/target/launch.h"
 #include "user/trace/kernel.h"
-#include "user/trace/links.h"
+#include "user/trace/link_closer.h"
 #include "user/trace/trace.h"
 
 #define BPF_HIT_NS 200 /* what our own program adds to a trap */
@@ -192,8 +192,6 @@ struct session {
 
 /* Keeps the first error. Returns false. */
 bool session_fail(struct session *session, const struct error *error);
-/* Follows a running process and plans for it. */
-bool session_attach_to(struct session *session, pid_t pid, struct error *error);
 
 static inline bool session_is_exact(const struct session *session)
 {

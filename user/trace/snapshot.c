@@ -55,6 +55,8 @@ static void take_snapshot(struct session *session)
                                  .strings = whole->strings};
     each (note, whole->notes)
         arrput(snapshot->notes, *note);
+    each (process, whole->processes)
+        arrput(snapshot->processes, *process);
     session->profile = snapshot;
     session->snapshots.is_taking = true;
     collect_with_estimates_up_to_now(session);

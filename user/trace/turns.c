@@ -4,9 +4,15 @@
 #include "user/base/containers.h"
 #include "user/base/memory.h"
 #include "user/trace/allocations.h"
+#include "user/trace/audit.h"
+#include "user/trace/bursts.h"
 #include "user/trace/events.h"
+#include "user/trace/governing.h"
+#include "user/trace/long_runs.h"
 #include "user/trace/mappings.h"
 #include "user/trace/members.h"
+#include "user/trace/plugging.h"
+#include "user/trace/pmu.h"
 #include "user/trace/processes.h"
 #include "user/trace/requests.h"
 
@@ -99,4 +105,30 @@ void take_turn(struct session *session, u64 longest_wait_ns)
     allocations_turn(session);
     link_closer_feed(&session->closer);
     session->should_stop |= session->failed;
+}
+
+void take_full_turn(struct session *session)
+{
+    const volatile struct settings *settings = session->kernel.settings;
+    bool is_in_a_hurry =
+        settings->sampled
+            ? !session->started_at && session->governing.governor.credit_ns > 0
+            : session->options->budget && session->options->max_roots && session->meter.busy > 0.5;
+
+    if (session->audit) {
+        take_turn(session, audit_turn(session));
+        return;
+    }
+    take_turn(session, is_in_a_hurry                                      ? TURN_NS / 10
+                       : settings->sampled && session->meter.crowded_cpus ? 2 * TURN_NS
+                                                                          : TURN_NS);
+    if (session->options->burst_budget)
+        pace_bursts(session);
+    else
+        govern(session);
+    pmu_keep_to_budget(session);
+    long_runs_govern(session);
+    if (!session->plan->settings.is_governed && !session_is_exact(session) &&
+        plan_tune(session->plan, settings->cheap_hit_ns + BPF_HIT_NS, settings->stepped_hit_ns))
+        commit_plan(session);
 }

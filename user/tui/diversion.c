@@ -2,19 +2,19 @@
 #include "user/tui/diversion.h"
 
 #include "user/base/memory.h"
+#include "user/base/nameless_file.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
 
 bool diversion_begin(struct diversion *diversion, struct error *error)
 {
-    const char *folder = getenv("TMPDIR") ?: "/var/tmp";
     AUTO_CLOSE int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
 
     *diversion =
-        (struct diversion){.file = open(folder, O_TMPFILE | O_RDWR | O_APPEND | O_CLOEXEC, 0600)};
+        (struct diversion){.file = open_nameless_file("output during --tui", O_APPEND, error)};
     if (diversion->file < 0)
-        return fail_errno(error, "cannot keep output in %s during --tui; set TMPDIR", folder);
+        return false;
     /* It has no name, and a command that runs as the user may open it again as /dev/stderr. */
     fchmod(diversion->file, 0622);
     for (int stream = 0; stream < 3; stream++) {

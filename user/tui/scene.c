@@ -3,7 +3,7 @@
 #include "user/base/containers.h"
 #include "user/base/memory.h"
 #include "user/base/text.h"
-#include "user/report/text_tree.h"
+#include "user/report/text_parts.h"
 
 #include <string.h>
 
