@@ -287,7 +287,7 @@ VERIFIED_ONCE int report_call(struct thread *thread, stretch_t stretch)
         return 0;
     event = begin_event_with_stack(thread, EVENT_HIT);
     if (!event && site->role & ROLE_STEADY)
-        COUNT(counters.lost_steady_hits);
+        site->lost_hits = 1;
     if (!event)
         return 0;
     event->site = thread->site;

@@ -158,9 +158,8 @@ struct counters {
     u64 parked_extents; /* in coroutines that are not running */
     u64 untimed_roots;  /* calls whose end was seen late */
     u64 lost_events;
-    u64 lost_steady_hits; /* among those, calls that a sampled trace meant to count exactly */
-    u64 lost_contexts;    /* calls that found the tree full */
-    u64 lost_frames;      /* calls that found the shadow stack full */
+    u64 lost_contexts; /* calls that found the tree full */
+    u64 lost_frames;   /* calls that found the shadow stack full */
     u64 lost_locks;
     u64 abandoned_roots; /* calls that an exact trace could not follow to their end */
     u64 doubted_chains;  /* the thread may not have gone the way that was predicted */

@@ -103,7 +103,8 @@ struct site {
         s64 ns_after;    /* with SITE_CLOSES: the time from its hits to the next ones */
         u32 window_hits; /* once the trace is sampled */
     };
-    u32 enters;       /* the function whose entry this site announces */
+    u16 enters;       /* the function whose entry this site announces */
+    u16 lost_hits;    /* 1 if a report of a ROLE_STEADY hit did not fit */
     s32 frame_offset; /* the return address is at frame_register + frame_offset */
     u16 module;       /* which file the site is in */
     u16 flags;

@@ -72,15 +72,16 @@ def attached(options, command, is_container):
         time.sleep(0.3)
         if not options:
             return round_ms(target.pid)
-        with tracing(*options, "-d", "1h", *(["--container", name] if is_container else ["-p", target.pid])) as tracer:
+        naming = ["--container", name] if is_container else ["-p", target.pid]
+        with tracing(*options, "-d", "1h", *naming) as tracer:
             figure = round_ms(target.pid)
             report_of(tracer, interrupt=True)
         return figure
 
 
 def targets():
-    heading("Milliseconds for a round of the OpenSSL program, with the budget off", "Feature", "Size", "Untraced",
-            "Launched", "Attached", "Container")
+    heading("Milliseconds for a round of the OpenSSL program, with the budget off", "Feature", "Size",
+            "Untraced", "Launched", "Attached", "Container")
     for name, (options, _, _) in FEATURES.items():
         for size in (90, 990):
             command = [workload("openssl"), 10 ** 9, size]

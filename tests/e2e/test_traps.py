@@ -3,7 +3,7 @@
 import pytest
 
 from support.programs import program
-from support.tracing import assert_balanced, has_multi_links, paths, trace, trace_events, walk
+from support.tracing import assert_balanced, has_multi_links, paths, trace, trace_events
 
 ROUNDS = 2000
 
@@ -29,14 +29,15 @@ def test_one_site_stands_for_a_run_of_calls(build):
 @pytest.mark.parametrize("build", ["gcc -O2", "gcc -O2 -m32 -fno-pie -no-pie"])
 def test_calls_after_one_that_returns_a_struct(build):
     assert paths(trace("-f pairs", program("traps.c", build), 10)) == {
-        "pairs": 1, "pairs/make_pair": 20, "pairs/after_pair": 10, "pairs/after_pair/last": 5, "pairs/clamp": 10}
+        "pairs": 1, "pairs/make_pair": 20, "pairs/after_pair": 10, "pairs/after_pair/last": 5,
+        "pairs/clamp": 10}
 
 
 @pytest.mark.timed
 def test_the_reads_of_a_call_without_a_site_are_its_own():
     report = trace("-f runs", program("traps.c"), 1_000_000)
     table = next(item["reads"] for item in report["reads"]["objects"] if item["name"] == "table")
-    assert next(node["reads"] for _, node in walk(report["roots"]) if node["function"] == "fetch") >= table > 3
+    assert paths(report, "reads")["runs/fetch"] >= table > 3
 
 
 @pytest.mark.parametrize("build", ["gcc -O2", "clang -O2", "gcc -O2 -no-pie -fno-pie"])

@@ -81,9 +81,9 @@ int complete_function(const char *beginning, char **words)
         images = images_of_process(&files, target.pid, &(struct error){""});
     /* The shell is not root yet, so another user's process shows only its name. */
     if (target.pid > 0 && !images)
-        target.program = process = process_name(target.pid);
-    if (target.program && !images)
-        program = open_program(target.program);
+        process = process_name(target.pid);
+    if ((process || target.program) && !images)
+        program = open_program(process ?: target.program);
     add_names(program, &typed, &names);
     each (image, images)
         add_names(image->binary, &typed, &names);

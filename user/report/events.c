@@ -42,7 +42,8 @@ static const char *const kind_names[] = {"call",  "return", "unwind", "read",
 
 ALWAYS_INLINE void put_bytes(struct event_writer *writer, const char *bytes, size_t length)
 {
-    memcpy(arraddnptr(writer->pending, length), bytes, length);
+    if (length)
+        memcpy(arraddnptr(writer->pending, length), bytes, length);
 }
 
 ALWAYS_INLINE void put(struct event_writer *writer, const char *text)
@@ -234,7 +235,7 @@ static bool has_same_head(const struct trace_event *a, const struct trace_event 
 static void put_access_head(struct event_writer *writer, const struct trace_event *event)
 {
     struct line_head *head = event->kind == TRACE_READ ? &writer->read_head : &writer->write_head;
-    size_t start = arrlenu(writer->pending);
+    size_t start = arrlenu(writer->pending), length;
 
     if (head->text && has_same_head(&head->of, event)) {
         put_bytes(writer, head->text, arrlenu(head->text));
@@ -242,8 +243,10 @@ static void put_access_head(struct event_writer *writer, const struct trace_even
     }
     (writer->json ? put_json_head : put_text_head)(writer, event);
     head->of = *event;
-    arrsetlen(head->text, arrlenu(writer->pending) - start);
-    memcpy(head->text, writer->pending + start, arrlenu(head->text));
+    arrclear(head->text);
+    length = arrlenu(writer->pending) - start;
+    if (length)
+        memcpy(arraddnptr(head->text, length), writer->pending + start, length);
 }
 
 static void put_access(struct event_writer *writer, const struct trace_event *event)

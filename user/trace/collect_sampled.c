@@ -133,19 +133,17 @@ static void prefer_sampled_time(const struct session *session, struct root_total
 static void add_callee_calls(struct session *session, const struct sampled_node *sampled,
                              struct call_node *node)
 {
+    bool by_entry = sampled->entry_site &&
+                    (!sampled->site || site_gauge(session, sampled->entry_site)->is_exact);
+    u32 site = by_entry ? sampled->entry_site : sampled->site;
     struct estimate estimate = {0};
 
-    if (sampled->entry_site &&
-        (!sampled->site || site_gauge(session, sampled->entry_site)->is_exact))
-        estimate = governor_estimate(&session->governing.governor,
-                                     site_gauge(session, sampled->entry_site),
-                                     (double)sampled->entries, 0);
-    else if (sampled->site)
-        estimate =
-            governor_estimate(&session->governing.governor, site_gauge(session, sampled->site),
-                              sampled->steady_calls, sampled->window_calls);
+    if (site)
+        estimate = governor_estimate(&session->governing.governor, site_gauge(session, site),
+                                     by_entry ? (double)sampled->entries : sampled->steady_calls,
+                                     by_entry ? 0 : sampled->window_calls);
     node->calls += llround(estimate.count);
-    node->estimated |= !estimate.is_exact || session->kernel.counters->lost_steady_hits;
+    node->estimated |= !estimate.is_exact || session->kernel.tables.sites[site].lost_hits;
     /* A stack has shown it, so it was called, though perhaps never while its site was in. */
     node->counted &= estimate.is_known && node->calls;
 }

@@ -370,6 +370,8 @@ void governing_restart(struct session *session)
     governing->sampled_cpu_ns = -target_own_cpu_ns(session, &(double){0});
     settings->epoch = governing->epoch + (governing->root_was_hot ? WINDOW_EPOCH : 0);
     governor_restart(&governing->governor);
+    for (u32 id = 1; id < arrlen(session->plan->sites); id++)
+        session->kernel.tables.sites[id].lost_hits = 0;
     sampled_reset(session->sampled);
     memset(governing->spent_on, 0, sizeof governing->spent_on);
     governing->ranks_have_changed = true;

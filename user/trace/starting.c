@@ -204,8 +204,7 @@ static void warm_up(struct session *session)
         continue;
     counters->roots_ended = counters->roots_begun = counters->nested_roots =
         counters->samples_taken = 0;
-    counters->untimed_roots = counters->missed_calls = counters->lost_events =
-        counters->lost_steady_hits = 0;
+    counters->untimed_roots = counters->missed_calls = counters->lost_events = 0;
     if (session->kernel.settings->sampled)
         governing_restart(session);
     else
