@@ -10,12 +10,20 @@
 #define HOLD_LIMIT_NS 5000000000UL
 #define CLOCK_READS_PER_POLL 48               /* so that MAX_LOOP polls outlast the limit */
 #define WANTS_TO_RESCHEDULE (1 << 3 | 1 << 4) /* TIF_NEED_RESCHED before and since 6.18 */
+#define RWSEM_FLAG_WAITERS 2
 
 struct wait {
     const struct request *request; /* NULL: wait for room in the event ring */
     u64 deadline;
     bool over;
 };
+
+/* A real-time kernel has another kind of lock. */
+static __always_inline bool memory_map_has_waiters(struct mm_struct *mm)
+{
+    return bpf_core_field_exists(mm->mmap_lock.count) &&
+           mm->mmap_lock.count.counter & RWSEM_FLAG_WAITERS;
+}
 
 static long poll_once(u32 index, struct wait *wait)
 {
@@ -38,9 +46,9 @@ static long poll_once(u32 index, struct wait *wait)
     /*
      * BPF cannot sleep on demand, but this helper yields the CPU in every preemption model. It
      * takes a lock that attaching a probe needs too, so a thread that lost its CPU in there would
-     * stall that.
+     * stall that. If anyone waits for the lock, this thread therefore joins them and frees its CPU.
      */
-    if (task->thread_info.flags & WANTS_TO_RESCHEDULE)
+    if (task->thread_info.flags & WANTS_TO_RESCHEDULE || memory_map_has_waiters(task->mm))
         bpf_copy_from_user_task(&byte, sizeof byte, (void *)task->mm->start_stack, task, 0);
     return 0;
 }

@@ -24,7 +24,14 @@ struct thread_struct {
     unsigned long fsbase;
 };
 
+struct rw_semaphore {
+    struct {
+        long counter;
+    } count;
+};
+
 struct mm_struct {
+    struct rw_semaphore mmap_lock;
     unsigned long start_code, end_code, start_stack;
 };
 

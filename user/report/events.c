@@ -42,8 +42,7 @@ static const char *const kind_names[] = {"call",  "return", "unwind", "read",
 
 ALWAYS_INLINE void put_bytes(struct event_writer *writer, const char *bytes, size_t length)
 {
-    if (length)
-        memcpy(arraddnptr(writer->pending, length), bytes, length);
+    memcpy(arraddnptr(writer->pending, length), bytes, length);
 }
 
 ALWAYS_INLINE void put(struct event_writer *writer, const char *text)
@@ -115,7 +114,7 @@ ALWAYS_INLINE void put_string(struct event_writer *writer, const char *before, c
     struct shown_string *recent = &writer->recent_strings[(u64)text % RECENT_STRINGS];
 
     if (recent->text != text || !recent->shown) {
-        const char *shown = writer->json ? json_quoted(&writer->strings, text) : text;
+        const char *shown = writer->json ? json_quoted(&writer->strings, text) : text ?: "";
 
         *recent = (struct shown_string){text, shown, strlen(shown)};
     }
