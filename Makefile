@@ -42,7 +42,7 @@ build/fnbpf: $(OBJECTS)
 
 build/%.o: %.c
 	@mkdir -p $(@D)
-	$(CC) $(HOST_FLAGS) $(CFLAGS) -MMD -c -o $@ $<
+	$(CC) $(HOST_FLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
 build/user/trace/kernel.o: build/bpf/tracer.skel.h
 
@@ -111,7 +111,7 @@ demo:
 
 build/sanitized/%.o: %.c
 	@mkdir -p $(@D)
-	$(CC) $(HOST_FLAGS) $(SANITIZE) -MMD -c -o $@ $<
+	$(CC) $(HOST_FLAGS) $(SANITIZE) -MMD -MP -c -o $@ $<
 
 # stb_ds's hash function shifts into the sign bit.
 build/sanitized/user/base/containers.o: SANITIZE += -fno-sanitize=shift
