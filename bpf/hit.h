@@ -6,6 +6,7 @@
 #include "stacks.h"
 
 #define LONGEST_HIT_NS 100000
+#define STACK_WORTH_A_WAIT 8192  /* to unwind every larger one would hold a thread for minutes */
 #define HITS_REPORTED_IN_FULL 96 /* by each site in a window */
 #define HITS_TO_A_REPORT 8       /* after that */
 
@@ -285,6 +286,9 @@ VERIFIED_ONCE int report_call(struct thread *thread, stretch_t stretch)
                  run_brief_recipe(thread, stretch, !point->callee, &call);
     if (!weight || !(makes_call || site->role & ROLE_ENTRY))
         return 0;
+    if (thread->depth &&
+        thread->frames[0].slot - thread->machine.now.value[R_SP] < STACK_WORTH_A_WAIT)
+        wait_for_event_room();
     event = begin_event_with_stack(thread, EVENT_HIT);
     if (!event && site->role & ROLE_STEADY)
         site->lost_hits = 1;
@@ -322,7 +326,7 @@ static __always_inline void begin_hit(struct thread *thread, const struct site *
                                       const struct pt_regs *regs)
 {
     take_registers(thread, site, regs);
-    if (settings.events || settings.is_exact || settings.sampled)
+    if (settings.events || settings.is_exact)
         wait_for_event_room();
     make_room_for_contexts();
 }

@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import time
 
@@ -15,12 +16,13 @@ def server():
 
 
 def test_until_the_target_exits(server):
-    with waiting(server, "calls", 500) as target, attached(target.pid, "-f handle") as tracer:
+    options = "-f handle --budget=off" if "EMULATED" in os.environ else "-f handle"
+    with waiting(server, "calls", 500) as target, attached(target.pid, options) as tracer:
         release(target)
         report = report_of(tracer)
         assert target.wait() == 7
     assert paths(report) == {"handle": 500, "handle/leaf": 500}
-    assert report["complete"]
+    assert report["complete"], report["notes"]
 
 
 def test_threads_that_start_later(server):

@@ -113,7 +113,7 @@ ALWAYS_INLINE void put_string(struct event_writer *writer, const char *before, c
 {
     struct shown_string *recent = &writer->recent_strings[(u64)text % RECENT_STRINGS];
 
-    if (recent->text != text || !recent->shown) {
+    if (!text || recent->text != text) {
         const char *shown = writer->json ? json_quoted(&writer->strings, text) : text ?: "";
 
         *recent = (struct shown_string){text, shown, strlen(shown)};
