@@ -111,14 +111,16 @@ static bool can_start_at_branch(const struct covering *covering, const struct no
                                 const struct node *reached)
 {
     const struct node *point = &covering->function->flow->nodes[covering->point];
-    /* A call may well be made in every round of a loop. If it is not, plan_tune() will see. */
-    bool is_tuned = (node_is_call(point) || jumps_through_table(point)) &&
-                    !function_plan(covering->function)->settings.is_governed;
+    /*
+     * A call may well be made in every round of a loop, and a lock function loops only to try
+     * again. If it is not so, plan_tune() will see.
+     */
+    bool is_tuned =
+        (node_is_call(point) || jumps_through_table(point) || covering->function->lock_operation) &&
+        !function_plan(covering->function)->settings.is_governed;
 
-    /* A lock function loops only to try again. */
-    return node_is_cheap(branch) &&
-           (branch->site || !(branch->flags & NODE_IN_LOOP) || is_tuned ||
-            covering->function->lock_operation || !node_can_be_probed(reached));
+    return node_is_cheap(branch) && (branch->site || !(branch->flags & NODE_IN_LOOP) || is_tuned ||
+                                     !node_can_be_probed(reached));
 }
 
 static bool cover_from_origins(const struct covering *covering);
