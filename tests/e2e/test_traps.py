@@ -53,3 +53,12 @@ def test_a_rare_label_is_stepped_so_that_the_others_need_no_trap():
     report = trace("-f switches", program("traps.c"), rounds, 1000)
     assert paths(report) == {"switches": 1, "switches/clamp": 25_000, "switches/last": 25_000}
     assert report["probes"]["hits"] < rounds / 10
+
+
+@pytest.mark.timed
+@pytest.mark.parametrize("build", ["gcc -O2", "clang -O2"])
+def test_checks_that_do_not_fail_need_no_trap(build):
+    rounds = 10_000_000
+    report = trace("-f checks -D 1", program("traps.c", build), -rounds)
+    assert paths(report) == {"checks": 1, "checks/fail": 1}
+    assert report["probes"]["hits"] < rounds / 2

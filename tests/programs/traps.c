@@ -1,4 +1,4 @@
-/* Calls that need no trap of their own, and calls at the labels of a switch. */
+/* Calls that need no trap of their own, and calls at the labels of a switch or in failed checks. */
 #include "common.h"
 
 #include <string.h>
@@ -97,10 +97,33 @@ KEEP long switches(long rounds, long period)
     return sum;
 }
 
+KEEP __attribute__((noreturn)) void fail(long status)
+{
+    exit((int)status);
+}
+
+typedef void (*failure)(long) __attribute__((noreturn));
+failure failures[3] = {fail, fail, fail};
+
+/* None of these calls returns, so they lie end to end, as Rust's panics do. */
+KEEP void checks(long rounds)
+{
+    for (long i = 0;; i++) {
+        if (sink == -1)
+            failures[0](1);
+        if (i == rounds)
+            failures[1](0);
+        if (sink == -2)
+            failures[2](2);
+    }
+}
+
 int main(int argc, char **argv)
 {
     long rounds = atol(argv[1]);
 
+    if (rounds < 0)
+        checks(-rounds);
     memset(table, 1, sizeof table);
     printf("%ld\n",
            argc > 2 ? switches(rounds, atol(argv[2])) : runs(rounds) + pairs(rounds % 100));

@@ -9,6 +9,7 @@
 #include "user/plan/sites.h"
 
 #define MIN_WASTED_HITS 2000
+#define MAX_TALLIED_INSTRUCTIONS 512
 
 struct tally {
     u64 useful, wasted;
@@ -30,21 +31,47 @@ static bool is_only_a_branch_origin(const struct plan *plan, const struct node *
            is_only_an_origin(plan, node);
 }
 
+static bool tally_ways_in(const struct function *function, s32 index, int length,
+                          struct tally *tally);
+
+/*
+ * A call returns at most as often as it is made. That matters where failed checks lie end to end,
+ * each after the call that never returns from the one before.
+ */
+static bool tally_returns(const struct function *function, s32 call, int length,
+                          struct tally *tally)
+{
+    u32 site = function->flow->nodes[call].site;
+    struct tally calls = {.useful = site_hits(&function_plan(function)->tables.sites[site])};
+    bool is_known = site || tally_ways_in(function, call, length, &calls);
+
+    tally->useful += calls.useful;
+    arrfree(calls.removable);
+    return is_known;
+}
+
 /* Counts the passes through a node. False if some come by a way that has no counter. */
-static bool tally_ways_in(const struct function *function, s32 index, struct tally *tally)
+static bool tally_ways_in(const struct function *function, s32 index, int length,
+                          struct tally *tally)
 {
     const struct plan *plan = function_plan(function);
     const struct flow *flow = function->flow;
 
-    if (index == flow->entry || flow->nodes[index].flags & NODE_FOREIGN)
+    if (index == flow->entry || flow->nodes[index].flags & NODE_FOREIGN ||
+        length > MAX_TALLIED_INSTRUCTIONS)
         return false;
     each_neighbour (vertex, flow->predecessors, index) {
         const struct node *from = &flow->nodes[*vertex];
         const struct site *site = &plan->tables.sites[from->site];
         bool taken = from->instruction.kind == INSTRUCTION_BRANCH && from->jump == index;
 
-        if (node_is_call(from) ||
-            (!from->site && (!node_is_straight(from) || !tally_ways_in(function, *vertex, tally))))
+        if (node_is_call(from)) {
+            if (!tally_returns(function, *vertex, length + 1, tally))
+                return false;
+            continue;
+        }
+        if (!from->site &&
+            (!node_is_straight(from) || !tally_ways_in(function, *vertex, length + 1, tally)))
             return false;
         tally->useful += site->hits[taken];
         if (is_only_a_branch_origin(plan, from) && site->stretch[taken]) {
@@ -65,7 +92,7 @@ static bool step_instead(struct function *function, const struct node *branch, u
 
     while (!node_can_be_probed(&nodes[index]) && !nodes[index].point)
         index = nodes[index].next;
-    pays = node_can_be_probed(&nodes[index]) && tally_ways_in(function, index, &tally) &&
+    pays = node_can_be_probed(&nodes[index]) && tally_ways_in(function, index, 0, &tally) &&
            tally.wasted > tally.useful * (node_is_cheap(&nodes[index]) ? 1 : step_cost);
     if (pays) {
         place_site(function, index);
