@@ -38,19 +38,23 @@ def compare(name, root, arguments, output):
         return timed("valgrind", "--tool=lackey", "--trace-mem=yes", f"--log-file={output}",
                      command[0], rounds, *arguments[1:], env=SAME_CODE)[0]
 
+    def with_events(format):
+        return statistics.median(ours("--reads=exact", "--events", f"--format={format}") for _ in range(3))
+
     theirs = lackey(arguments[0]) - lackey(0)  # it cannot leave the set-up out itself
-    events = statistics.median(ours("--reads=exact", "--events", "--format=json") for _ in range(3))
+    capture, lines = with_events("capture"), with_events("json")
     megabytes = output.stat().st_size / 1e6
     summary = ours("--reads=exact", "--format=json")
     report = json.loads(output.read_text())
     row(name, " ".join(map(str, arguments[:3])), f"{report['reads']['count']:,}",
-        f"{report['probes']['hits']:,}", report["lost_events"], f"{theirs:.1f}", f"{events:.2f}",
-        f"**{theirs / events:.1f}x**", f"{megabytes:.0f}", f"{summary:.2f}")
+        f"{report['probes']['hits']:,}", report["lost_events"], f"{theirs:.1f}", f"{capture:.2f}",
+        f"**{theirs / capture:.1f}x**", f"{lines:.2f}", f"**{theirs / lines:.1f}x**", f"{megabytes:.0f}",
+        f"{summary:.2f}")
 
 
 def main():
-    heading("Seconds for an exact trace", "Program", "Arguments", "Reads", "Traps", "Lost", "lackey", "fnbpf",
-            "Ratio", "MB written", "Summary")
+    heading("Seconds for an exact trace", "Program", "Arguments", "Reads", "Traps", "Lost", "lackey",
+            "To a capture", "Ratio", "As JSON Lines", "Ratio", "MB of JSON", "Summary")
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
         for name, root, jobs in SUBJECTS:
             for arguments in jobs:
