@@ -1,6 +1,7 @@
 # `make` builds build/fnbpf. The README lists the other targets.
 
-CLANG ?= clang
+LLVM := 22
+CLANG ?= clang-$(LLVM)
 BPFTOOL ?= $(firstword $(shell command -v bpftool) /usr/sbin/bpftool)
 PYTHON ?= /usr/bin/python3
 CFLAGS ?= -O2 -g
@@ -12,11 +13,15 @@ RELEASE := $(shell sed -n 's/^[\#][\#] \([0-9.]*\) (\(.*\))$$/\1 \2/p' CHANGELOG
 VERSION := $(word 1,$(RELEASE))
 
 WARNINGS := -Wall -Wextra -Wshadow $(if $(STRICT),-Werror)
-HOST_FLAGS := -std=gnu11 -fno-strict-aliasing -D_GNU_SOURCE -DHAVE_DECL_BASENAME=1 -I. \
+HOST_FLAGS := -std=gnu23 -fno-strict-aliasing -D_GNU_SOURCE -DHAVE_DECL_BASENAME=1 -I. \
 	-DVERSION=\"$(VERSION)\" -DRELEASE_DATE=\"$(word 2,$(RELEASE))\" \
-	-isystem build/bpf $(WARNINGS) -Wstrict-prototypes -Wmissing-prototypes
-BPF_FLAGS := -O2 -g -target bpf -mcpu=v3 -D__TARGET_ARCH_x86 -I. \
+	-isystem build/bpf --embed-dir=build $(WARNINGS) -Wmissing-prototypes
+BPF_FLAGS := -std=gnu23 -O2 -g -target bpf -mcpu=v3 -D__TARGET_ARCH_x86 -I. \
 	-idirafter /usr/include/x86_64-linux-gnu $(WARNINGS) -Wno-unused-parameter
+HAS_GCC_16 := $(shell echo 'int is_new[__GNUC__ >= 16 ? 1 : -1];' | $(CC) -fsyntax-only -xc - 2>/dev/null && echo yes)
+# Structs are hashed and compared by their bytes, so an initialiser has to clear the padding too.
+COMPILE = $(if $(HAS_GCC_16),$(CC),$(error fnbpf needs GCC 16 or later, which $(CC) is not; name yours with CC=)) \
+	$(HOST_FLAGS) -fzero-init-padding-bits=all -MMD -MP -c
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 LDLIBS := -lbpf -ldw -lelf -lZydis -ljansson -lsqlite3 -lz -liberty -lncursesw -ltinfo -lm -pthread
 
@@ -42,7 +47,7 @@ build/fnbpf: $(OBJECTS)
 
 build/%.o: %.c
 	@mkdir -p $(@D)
-	$(CC) $(HOST_FLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+	$(COMPILE) $(CFLAGS) -o $@ $<
 
 build/user/trace/kernel.o: build/bpf/tracer.skel.h
 
@@ -111,7 +116,7 @@ demo:
 
 build/sanitized/%.o: %.c
 	@mkdir -p $(@D)
-	$(CC) $(HOST_FLAGS) $(SANITIZE) -MMD -MP -c -o $@ $<
+	$(COMPILE) $(SANITIZE) -o $@ $<
 
 # stb_ds's hash function shifts into the sign bit.
 build/sanitized/user/base/containers.o: SANITIZE += -fno-sanitize=shift
@@ -171,25 +176,28 @@ bench:
 
 C_FILES = $(shell find bpf examples packaging tests user vmlinux -name '*.[ch]' -o -name '*.cpp')
 TEST_PROGRAMS = $(wildcard examples/*.c tests/programs/*.c tests/workloads/*.c)
-TIDY = xargs -n 4 -P $(shell nproc) sh -c 'clang-tidy --quiet "$$@" -- $(1)' tidy
+TIDY = xargs -n 4 -P $(shell nproc) sh -c 'clang-tidy-$(LLVM) --quiet "$$@" -- $(1)' tidy
+
+node_modules: package-lock.json
+	npm ci --engine-strict --ignore-scripts --no-audit --no-fund
 
 lint:
 	@scripts/install-packages build test lint
-	@$(MAKE) -s build/bpf/tracer.skel.h build/page.js build/fnbpf.bash
-	@clang-format --dry-run --Werror $(C_FILES)
+	@$(MAKE) -s build/bpf/tracer.skel.h build/page.html build/fnbpf.bash node_modules
+	@clang-format-$(LLVM) --dry-run --Werror $(C_FILES)
 	@echo $(SOURCES) $(wildcard packaging/*.c tests/unit/*.c tests/bench/*.c tests/fuzz/*.c tests/views/*.c) | $(call TIDY,$(HOST_FLAGS))
 	@echo $(TEST_PROGRAMS) | $(call TIDY,-D_GNU_SOURCE -I/usr/include/lua5.4 -I/usr/include/libxml2 \
 		-isystem /usr/include/python3.11)
-	@echo tests/programs/*.cpp | $(call TIDY,-std=gnu++17)
-	clang-tidy --quiet --checks=-misc-unused-parameters bpf/tracer.bpf.c -- $(BPF_FLAGS)
+	@echo tests/programs/*.cpp | $(call TIDY,-std=gnu++23)
+	clang-tidy-$(LLVM) --quiet --checks=-misc-unused-parameters bpf/tracer.bpf.c -- $(BPF_FLAGS)
 	shellcheck .ci/run scripts/* packaging/make-deb build/fnbpf.bash tests/*/run
-	NODE_PATH=/usr/share/nodejs eslint --no-eslintrc -c $(PAGE)/eslintrc.yml build/page.js
+	npx eslint
 	$(PYTHON) -m flake8
 
 format:
-	@clang-format -i $(C_FILES)
+	@clang-format-$(LLVM) -i $(C_FILES)
 
 clean:
-	rm -rf build
+	rm -rf build node_modules
 
 -include $(wildcard build/*/*.d build/*/*/*.d build/sanitized/*/*/*.d)

@@ -13,7 +13,7 @@ HASH(allocator_sites, u32, struct watched_site, MAX_ALLOCATOR_SITES);
 static __always_inline struct allocation_record *begin_allocation_record(u32 operation, u32 process,
                                                                          u32 stack_bytes)
 {
-    struct allocation_record *record = NULL;
+    struct allocation_record *record = nullptr;
     u32 losses = settings.lost_allocations;
 
     if (settings.hold || !settings.allowance_divisor ||
@@ -22,7 +22,7 @@ static __always_inline struct allocation_record *begin_allocation_record(u32 ope
         record = bpf_ringbuf_reserve(&events, sizeof *record + stack_bytes, 0);
     if (!record) {
         COUNT(settings.lost_allocations);
-        return NULL;
+        return nullptr;
     }
     *record = (struct allocation_record){
         .kind = EVENT_ALLOCATION, .operation = operation, .process = process, .losses = losses};
@@ -237,8 +237,7 @@ VERIFIED_ONCE int spend_allowance(u64 now, u64 cost, u32 tracking)
 }
 
 /* Not inlined, for the same reason as run_hook(). */
-static __attribute__((noinline)) void track_allocation(const struct pt_regs *regs, u64 cookie,
-                                                       bool taken)
+[[gnu::noinline]] static void track_allocation(const struct pt_regs *regs, u64 cookie, bool taken)
 {
     u32 id = cookie_site(cookie), tracking = settings.tracking;
     const struct watched_site *own = bpf_map_lookup_elem(&allocator_sites, &id);

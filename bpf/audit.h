@@ -10,7 +10,7 @@
 #include "bpf/shared/watched.h"
 
 #define VM_SHARED 8
-#define FUTEX_COMMAND(operation) ((operation)&0x7f)
+#define FUTEX_COMMAND(operation) ((operation) & 0x7f)
 #define LOCK_BYTES 56
 #define USUAL_HIT_NS 130
 #define FINGERPRINT_BYTES 1024
@@ -65,7 +65,7 @@ struct fingerprint {
 
 static long add_stack_words(u32 index, struct fingerprint *print)
 {
-    u32 halves[FINGERPRINT_PIECE / sizeof(u32) + 1] = {0};
+    u32 halves[FINGERPRINT_PIECE / sizeof(u32) + 1] = {};
 
     bpf_probe_read_user(halves, FINGERPRINT_PIECE, (void *)print->next);
     print->next += FINGERPRINT_PIECE;
@@ -103,7 +103,7 @@ VERIFIED_ONCE long describe_stack(struct thread *thread, u64 code)
     known = entry_at(&lock_stack_keys, lock_stack_slot(key));
     if (!known || *known == ~key)
         return 0;
-    event = *known == key ? NULL : begin_event_with_stack(thread, EVENT_LOCK_STACK);
+    event = *known == key ? nullptr : begin_event_with_stack(thread, EVENT_LOCK_STACK);
     if (event) {
         *known = event->target = key;
         bpf_ringbuf_submit(event, BPF_RB_NO_WAKEUP);
@@ -243,7 +243,7 @@ static __always_inline void leave_lock_function(struct thread *thread,
 
 /* Returns whether it is a site of a lock function. Not inlined, for the same reason as run_hook().
  */
-static __attribute__((noinline)) bool audit_hit(const struct pt_regs *regs, u64 cookie, bool taken)
+[[gnu::noinline]] static bool audit_hit(const struct pt_regs *regs, u64 cookie, bool taken)
 {
     u32 id = cookie_site(cookie), span = span_of(cookie_process(cookie));
     const struct watched_site *own = bpf_map_lookup_elem(&lock_sites, &id);
@@ -456,7 +456,7 @@ static __always_inline struct thread *adopt_thread(struct task_struct *task)
 
     return !thread_of(task) && is_visible(task) && bpf_map_lookup_elem(&followed_pids, &pid)
                ? create_thread(task)
-               : NULL;
+               : nullptr;
 }
 
 static __always_inline void report_earlier_sleep(struct thread *thread, struct task_struct *task)

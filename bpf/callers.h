@@ -17,12 +17,12 @@ static __always_inline struct sample_event *begin_call_stack(struct thread *thre
                                                              u64 subject)
 {
     struct sample_event *event =
-        ring_has_room_to_spare() ? begin_event_with_stack(thread, EVENT_CALL_STACK) : NULL;
+        ring_has_room_to_spare() ? begin_event_with_stack(thread, EVENT_CALL_STACK) : nullptr;
 
     if (event) {
         event->site = purpose;
         event->target = subject;
-        event->load = (struct sampled_load){0};
+        event->load = (struct sampled_load){};
     }
     return event;
 }
@@ -52,7 +52,7 @@ VERIFIED_ONCE int record_caller(struct thread *thread, u64 key)
 
     if (!thread)
         return 0;
-    count = thread->call.uncounted ? count_of_caller(thread->call.caller) : NULL;
+    count = thread->call.uncounted ? count_of_caller(thread->call.caller) : nullptr;
     if (count)
         *count += thread->call.uncounted;
     calls += key == thread->call.caller ? thread->call.uncounted : 0;

@@ -112,7 +112,7 @@ static __always_inline bool count_in_context(struct thread *thread, struct conte
 {
     struct frame *incoming = &thread->incoming;
     u32 id = context_find(key, thread->process);
-    struct context *edge = id ? context_at(id) : NULL, *context = edge;
+    struct context *edge = id ? context_at(id) : nullptr, *context = edge;
 
     if (edge && edge->folds_to != id)
         context = context_at(edge->folds_to);
@@ -309,9 +309,9 @@ static __always_inline int call_or_jump(struct thread *thread, stretch_t stretch
 
 VERIFIED_ONCE int return_from_function(struct thread *thread, stretch_t stretch, u32 popped_bytes)
 {
-    struct frame *frame = thread ? top_frame(thread) : NULL;
-    const struct point *call = frame ? entry_at(&points, frame->point) : NULL;
-    const struct function_entry *caller = call ? entry_at(&functions, call->function) : NULL;
+    struct frame *frame = thread ? top_frame(thread) : nullptr;
+    const struct point *call = frame ? entry_at(&points, frame->point) : nullptr;
+    const struct function_entry *caller = call ? entry_at(&functions, call->function) : nullptr;
     struct registers *registers;
     stretch_t continuation;
 
@@ -337,13 +337,13 @@ VERIFIED_ONCE int return_from_function(struct thread *thread, stretch_t stretch,
 /* longjmp or the unwinder is about to make `sp` the stack pointer. */
 VERIFIED_ONCE int escape_to(struct thread *thread, u64 sp)
 {
-    struct frame *frame = thread ? top_frame(thread) : NULL;
+    struct frame *frame = thread ? top_frame(thread) : nullptr;
 
     /* A handler may have a stack of its own, which can lie anywhere. */
     if (frame && thread->signal_depth && sp < frame->slot)
         pop_to_depth(thread, thread->signal_depth - 1, ENDED_UNWOUND);
     pop_frames(thread, 0, 0, sp - 1, ENDED_UNWOUND);
-    frame = thread ? top_frame(thread) : NULL;
+    frame = thread ? top_frame(thread) : nullptr;
     if (frame)
         set_slow(frame, true);
     return 0;
@@ -380,7 +380,7 @@ static __always_inline void jump_through_table(struct thread *thread, stretch_t 
 /* Acts on thread->stretch, and leaves there the one that follows, if any. */
 VERIFIED_ONCE int follow_stretch(struct thread *thread)
 {
-    struct frame *frame = thread ? top_frame(thread) : NULL;
+    struct frame *frame = thread ? top_frame(thread) : nullptr;
     struct prediction next = {};
     struct point *point;
     stretch_t stretch;

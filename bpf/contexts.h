@@ -50,7 +50,7 @@ static __always_inline long check_bucket_entry(u32 index, struct bucket_search *
 }
 
 /* User space stays well ahead of the tree, unless it is kept from running. */
-VERIFIED_ONCE int wait_for_context_room(void)
+VERIFIED_ONCE int wait_for_context_room()
 {
     u32 ahead = last_context + CONTEXTS_AHEAD;
 
@@ -59,7 +59,7 @@ VERIFIED_ONCE int wait_for_context_room(void)
     return 0;
 }
 
-static __always_inline void make_room_for_contexts(void)
+static __always_inline void make_room_for_contexts()
 {
     if (settings.hold && last_context % CONTEXTS_PER_CHUNK >= CONTEXTS_PER_CHUNK - CONTEXTS_AHEAD)
         wait_for_context_room();

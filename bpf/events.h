@@ -11,7 +11,7 @@ static __always_inline struct event *begin_event(struct thread *thread, u32 size
     if (!event) {
         thread->lost_events++;
         COUNT(counters.lost_events);
-        return NULL;
+        return nullptr;
     }
     *event = (struct event){
         .kind = kind,

@@ -27,7 +27,7 @@ static __always_inline void bound_time_of_runs(struct thread *thread, const stru
 
 VERIFIED_ONCE int send_runs(struct thread *thread)
 {
-    struct frame *frame = thread ? top_frame(thread) : NULL;
+    struct frame *frame = thread ? top_frame(thread) : nullptr;
     struct run_event *event;
     u64 words, lost;
 
@@ -76,7 +76,7 @@ static __always_inline bool abandon_root_call(struct thread *thread)
 /* Ends the calls that have returned. False if the thread leaves the extent or a signal handler. */
 VERIFIED_ONCE int leave_finished_calls(struct thread *thread)
 {
-    struct frame *frame = thread ? top_frame(thread) : NULL;
+    struct frame *frame = thread ? top_frame(thread) : nullptr;
     u32 keep;
     u64 sp;
 
@@ -192,8 +192,8 @@ struct passed_search {
 static long find_passed_site(u32 index, struct passed_search *search)
 {
     struct run_state *state = &search->thread->runs;
-    const u32 *id = search->at < state->count ? chain_entry(state, search->at) : NULL;
-    const struct run *run = id ? entry_at(&runs, *id) : NULL;
+    const u32 *id = search->at < state->count ? chain_entry(state, search->at) : nullptr;
+    const struct run *run = id ? entry_at(&runs, *id) : nullptr;
     u32 position;
 
     if (!run)
@@ -213,7 +213,7 @@ VERIFIED_ONCE int was_run(struct thread *thread)
 {
     struct passed_search search = {};
 
-    search.site = thread ? entry_at(&sites, thread->site) : NULL;
+    search.site = thread ? entry_at(&sites, thread->site) : nullptr;
     if (!search.site)
         return false;
     search.thread = thread;
@@ -268,7 +268,8 @@ static __always_inline void check_chain(struct thread *thread)
 /* Returns whether the site's runs are wanted. */
 static __always_inline bool place_exact_hit(struct thread *thread, const struct site *site, u64 now)
 {
-    const struct function_entry *entered = site->enters ? entry_at(&functions, site->enters) : NULL;
+    const struct function_entry *entered =
+        site->enters ? entry_at(&functions, site->enters) : nullptr;
 
     if (entered && (!thread->depth || (thread->signal && entered->flags & FUNCTION_HANDLER))) {
         sight_frame(thread, site);

@@ -5,7 +5,7 @@
 #include "calls.h"
 #include "stacks.h"
 
-#define LONGEST_HIT_NS 100000
+#define LONGEST_HIT_NS 100'000
 #define STACK_WORTH_A_WAIT 8192  /* to unwind every larger one would hold a thread for minutes */
 #define HITS_REPORTED_IN_FULL 96 /* by each site in a window */
 #define HITS_TO_A_REPORT 8       /* after that */
@@ -99,7 +99,7 @@ VERIFIED_ONCE int announce_entry(struct thread *thread, u32 id, u32 live, u64 no
         thread->signal = 0;
         return entered;
     }
-    caller = live ? frame_at(thread, live - 1) : NULL;
+    caller = live ? frame_at(thread, live - 1) : nullptr;
     if (caller && thread->in_own_frame && !(caller->flags & FRAME_ENTERED) &&
         (caller->function == id || (caller->flags & (FRAME_OPAQUE | FRAME_LOCK)) != FRAME_OPAQUE)) {
         caller->flags |= FRAME_ENTERED;
@@ -230,7 +230,7 @@ static __always_inline bool is_news(struct thread *thread, const struct site *si
 /* Brings the shadow stack in line with what the governor has done since the last hit. */
 VERIFIED_ONCE int adapt_to_sampling(struct thread *thread, u64 now)
 {
-    struct frame *root = thread ? &thread->frames[0] : NULL, *top;
+    struct frame *root = thread ? &thread->frames[0] : nullptr, *top;
 
     if (!root || !thread->depth)
         return 0;
@@ -272,7 +272,7 @@ static __always_inline u32 report_weight(struct thread *thread, struct site *sit
 VERIFIED_ONCE int report_call(struct thread *thread, stretch_t stretch)
 {
     const struct point *point = entry_at(&points, stretch_point(stretch));
-    struct site *site = thread ? entry_at(&sites, thread->site) : NULL;
+    struct site *site = thread ? entry_at(&sites, thread->site) : nullptr;
     struct prediction call = {};
     struct sample_event *event;
     bool makes_call;
@@ -343,7 +343,7 @@ static __always_inline void handle_hit(struct thread *thread, const struct site 
         adapt_to_sampling(thread, now);
     if (keeps_shadow_stack(site))
         is_located = is_news(thread, site) && locate_site(thread, site, now);
-    frame = is_located ? top_frame(thread) : NULL;
+    frame = is_located ? top_frame(thread) : nullptr;
     if (frame) {
         set_slow(frame, site->flags & (SITE_SLOW_AFTER | SITE_IN_RUNTIME) || settings.sampled);
         thread->earlier_contexts[0] = frame->context;

@@ -6,7 +6,7 @@
 
 #define MREMAP_FIXED 2
 #define SIG_IGN 1
-#define SIGNAL_BIT(signal) (1UL << ((signal)&63))
+#define SIGNAL_BIT(signal) (1UL << ((signal) & 63))
 /*
  * HUP, INT, QUIT, ILL, ABRT, BUS, FPE, KILL, SEGV and TERM come once, if at all. A signal that is
  * not handled and ends the process is delivered as KILL.
@@ -64,7 +64,7 @@ static __always_inline bool fill_request(struct request *request, const struct s
 
 /* Not inlined, to keep its stack out of the deepest chain of calls, which 6.1 holds to 512 bytes.
  */
-static __attribute__((noinline)) void run_hook(const struct pt_regs *regs, u64 cookie)
+[[gnu::noinline]] static void run_hook(const struct pt_regs *regs, u64 cookie)
 {
     const struct site *site = entry_at(&sites, cookie_site(cookie));
     struct request request = {.process = cookie_process(cookie)};

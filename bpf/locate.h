@@ -33,7 +33,7 @@ struct frame_search {
 
 static __always_inline long judge_next(u32 index, struct frame_search *search)
 {
-    struct frame *frame = search->depth ? frame_at(search->thread, search->depth - 1) : NULL;
+    struct frame *frame = search->depth ? frame_at(search->thread, search->depth - 1) : nullptr;
     enum frame_verdict verdict;
 
     if (!frame)
@@ -58,7 +58,7 @@ static __always_inline u32 count_live_frames(struct thread *thread)
 
 static long find_calling_back(u32 index, struct frame_search *search)
 {
-    struct frame *frame = search->depth ? frame_at(search->thread, search->depth - 1) : NULL;
+    struct frame *frame = search->depth ? frame_at(search->thread, search->depth - 1) : nullptr;
 
     if (!frame)
         return 1;

@@ -17,7 +17,7 @@ struct line {
     u8 bytes[LINE_BYTES + sizeof(u64)]; /* a whole word may be read at any offset */
 };
 
-_Static_assert(sizeof(struct line) % sizeof(u64) == 0, "words are aligned");
+static_assert(sizeof(struct line) % sizeof(u64) == 0, "words are aligned");
 
 TABLE(lines, struct line, 1);
 
@@ -58,7 +58,7 @@ static __always_inline u32 bytes_in_line(u64 address, u32 size)
  */
 VERIFIED_ONCE int fetch_line(u64 address, u64 chain)
 {
-    struct line *line = NULL;
+    struct line *line = nullptr;
     u32 place = 0;
     void *start;
 
@@ -68,7 +68,7 @@ VERIFIED_ONCE int fetch_line(u64 address, u64 chain)
         if (!line || line_holds(line, address, chain))
             return (int)place;
         if (line->chain == chain && line->is_dirty)
-            line = NULL;
+            line = nullptr;
     }
     if (!line)
         return -1;
@@ -83,17 +83,17 @@ VERIFIED_ONCE int fetch_line(u64 address, u64 chain)
     return (int)place;
 }
 
-/* NULL unless it is in its first place. */
+/* nullptr unless it is in its first place. */
 static __always_inline struct line *line_at_hand(u64 address, u64 chain)
 {
     struct line *line = entry_at(&lines, line_place(address, 0));
 
-    return line && line_holds(line, address, chain) ? line : NULL;
+    return line && line_holds(line, address, chain) ? line : nullptr;
 }
 
 static __always_inline bool read_in_line(u64 address, u32 size, u64 chain, u64 *value)
 {
-    struct line *line = chain ? entry_at(&lines, fetch_line(address, chain)) : NULL;
+    struct line *line = chain ? entry_at(&lines, fetch_line(address, chain)) : nullptr;
 
     if (!line)
         return recipe_read_memory(address, size, value);

@@ -11,7 +11,7 @@
 #define FUTEX_32_BIT (SYSTEM_CALL_32_BIT | 240)
 #define FUTEX_TIME64_32_BIT (SYSTEM_CALL_32_BIT | 422)
 #define SLEEPER_INTERVAL_BITS 24 /* 17 ms */
-#define SHORTEST_PAUSE_NS 200000
+#define SHORTEST_PAUSE_NS 200'000
 
 static __always_inline struct wait_reason wait_reason_of(const struct pt_regs *regs)
 {
@@ -30,7 +30,7 @@ static __always_inline u64 sleeping_place(const struct pt_regs *regs)
     return mixed_in(mixed_in(0, regs->sp), regs->ip) | 1;
 }
 
-static __always_inline bool root_is_unplugged(void)
+static __always_inline bool root_is_unplugged()
 {
     return settings.sampled && !settings.roots_are_steady && settings.epoch && slow_calls.limit;
 }
@@ -104,7 +104,7 @@ static __always_inline void end_pause(struct thread *thread, struct task_struct 
     }
     pause = ns >= SHORTEST_PAUSE_NS && ring_has_room_to_spare()
                 ? bpf_ringbuf_reserve(&events, sizeof *pause, 0)
-                : NULL;
+                : nullptr;
     if (!pause)
         return;
     fill_part(&pause->head, thread, PART_PAUSE);

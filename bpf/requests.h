@@ -13,7 +13,7 @@
 #define RWSEM_FLAG_WAITERS 2
 
 struct wait {
-    const struct request *request; /* NULL: wait for room in the event ring */
+    const struct request *request; /* nullptr: wait for room in the event ring */
     u64 deadline;
     bool over;
 };
@@ -101,8 +101,8 @@ VERIFIED_ONCE int ask(const struct request *original)
 }
 
 /* Returns whether it did. */
-static __always_inline bool wait_for_event_room(void)
+static __always_inline bool wait_for_event_room()
 {
     return bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA) > settings.ring_high_water &&
-           hold_until(NULL);
+           hold_until(nullptr);
 }

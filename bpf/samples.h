@@ -1,13 +1,13 @@
 /*
  * Samples, and time off the CPU. Neither looks at a thread that is in the middle of a probe.
- * `load` is NULL for a timer's sample. The PMU's come in an NMI, so they change no frame.
+ * `load` is nullptr for a timer's sample. The PMU's come in an NMI, so they change no frame.
  */
 #pragma once
 
 #include "hit.h"
 #include "loads.h"
 
-#define BLOCK_REPORT_INTERVAL_NS 2000000
+#define BLOCK_REPORT_INTERVAL_NS 2'000'000
 
 struct sample_search {
     struct thread *thread;
@@ -18,7 +18,7 @@ struct sample_search {
 
 static long skip_returned_frame(u32 index, struct sample_search *search)
 {
-    struct frame *frame = search->depth ? frame_at(search->thread, search->depth - 1) : NULL;
+    struct frame *frame = search->depth ? frame_at(search->thread, search->depth - 1) : nullptr;
 
     if (!frame || frame->slot >= search->sp)
         return 1;
@@ -44,7 +44,7 @@ static __always_inline u32 place_sample(struct thread *thread, u64 sp, bool divi
     struct frame *frame;
 
     bpf_loop(MAX_LOOP, skip_returned_frame, &search, 0);
-    frame = search.depth ? frame_at(thread, search.depth - 1) : NULL;
+    frame = search.depth ? frame_at(thread, search.depth - 1) : nullptr;
     if (!frame || !root_return_is_intact(thread))
         return 0;
     if (!divides_time)
@@ -61,7 +61,7 @@ static __always_inline u32 place_sample(struct thread *thread, u64 sp, bool divi
 static __always_inline void submit_sample(struct sample_event *sample,
                                           const struct sampled_load *load)
 {
-    sample->load = load ? *load : (struct sampled_load){0};
+    sample->load = load ? *load : (struct sampled_load){};
     bpf_ringbuf_submit(sample, BPF_RB_NO_WAKEUP);
 }
 
@@ -154,7 +154,7 @@ static __always_inline void return_to_cpu(struct thread *thread)
         thread->blocked_ns += away, thread->lock.blocked_ns += away;
     else
         thread->preempted_ns += away, thread->lock.preempted_ns += away;
-    event = thread->block_is_reported ? begin_event(thread, sizeof *event, EVENT_WAKE, 0) : NULL;
+    event = thread->block_is_reported ? begin_event(thread, sizeof *event, EVENT_WAKE, 0) : nullptr;
     thread->block_is_reported = false;
     if (!event)
         return;

@@ -39,7 +39,7 @@ static __always_inline struct frame *frame_at(struct thread *thread, u32 index)
 
 static __always_inline struct frame *top_frame(struct thread *thread)
 {
-    return thread->depth ? frame_at(thread, thread->depth - 1) : NULL;
+    return thread->depth ? frame_at(thread, thread->depth - 1) : nullptr;
 }
 
 /* Makes its own copy, because 6.1 takes map values only from the stack. */
@@ -115,7 +115,7 @@ static __always_inline void end_root_call(struct thread *thread, const struct fr
 
 VERIFIED_ONCE int pop_frame(struct thread *thread, u32 ending)
 {
-    struct frame *frame = thread ? top_frame(thread) : NULL;
+    struct frame *frame = thread ? top_frame(thread) : nullptr;
 
     if (!frame)
         return false;
@@ -154,7 +154,7 @@ static long pop_one(u32 index, struct popping *popping)
 VERIFIED_ONCE int pop_frames(struct thread *thread, u32 keep, u64 lowest_slot, u64 highest_slot,
                              u32 ending)
 {
-    struct popping popping = {NULL, lowest_slot, highest_slot, keep, ending};
+    struct popping popping = {nullptr, lowest_slot, highest_slot, keep, ending};
 
     if (!thread)
         return 0;
@@ -236,7 +236,7 @@ VERIFIED_ONCE int charge_time(struct thread *thread, u64 now, bool is_disputed)
         return 0;
     elapsed = thread->running_since ? now - thread->running_since : 0;
     frame = top_frame(thread);
-    context = frame ? context_at(frame->context) : NULL;
+    context = frame ? context_at(frame->context) : nullptr;
     if (frame && !(frame->flags & FRAME_SLOW) && thread->after_cheap_hit)
         learn_trap_cost(thread, elapsed);
     if (context) {
@@ -258,7 +258,7 @@ VERIFIED_ONCE int charge_time(struct thread *thread, u64 now, bool is_disputed)
             context->rival = thread->rival;
         }
     }
-    closing = thread->closing_site ? entry_at(&sites, thread->closing_site) : NULL;
+    closing = thread->closing_site ? entry_at(&sites, thread->closing_site) : nullptr;
     if (closing)
         __sync_fetch_and_add(&closing->ns_after, elapsed);
     thread->closing_site = 0;

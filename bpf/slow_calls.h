@@ -26,11 +26,11 @@ struct slow_calls slow_calls;
 
 static __always_inline struct call_storage *own_call_storage(u64 flags)
 {
-    return bpf_task_storage_get(&call_storages, bpf_get_current_task_btf(), NULL, flags);
+    return bpf_task_storage_get(&call_storages, bpf_get_current_task_btf(), nullptr, flags);
 }
 
 /* For what may turn out not to be needed. */
-static __always_inline bool ring_has_room_to_spare(void)
+static __always_inline bool ring_has_room_to_spare()
 {
     return bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA) <
            bpf_ringbuf_query(&events, BPF_RB_RING_SIZE) / 4;

@@ -47,7 +47,7 @@ static __always_inline struct sample_event *begin_sample(struct thread *thread, 
     struct sample_event *event = (void *)begin_event(thread, sizeof *event, kind, context);
 
     if (!event)
-        return NULL;
+        return nullptr;
     event->event.time_ns = bpf_ktime_get_ns();
     __builtin_memcpy(event->earlier_contexts, thread->earlier_contexts,
                      sizeof event->earlier_contexts);
@@ -83,7 +83,7 @@ VERIFIED_ONCE int send_stack(struct thread *thread)
 static __always_inline struct sample_event *begin_event_with_stack(struct thread *thread, u32 kind)
 {
     int pieces = send_stack(thread);
-    struct sample_event *event = pieces < 0 ? NULL : begin_sample(thread, kind, 0);
+    struct sample_event *event = pieces < 0 ? nullptr : begin_sample(thread, kind, 0);
 
     if (event) {
         event->stack_pieces = pieces;

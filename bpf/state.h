@@ -21,8 +21,11 @@
 #define CODE_SEGMENT_32_BIT 0x23
 #define MAX_LOOP (1 << 23) /* bpf_loop's own limit */
 
-/* The verifier checks a global function once, not at each call. Its pointers may be NULL. */
-#define VERIFIED_ONCE __attribute__((noinline))
+/*
+ * The verifier checks a global function once, not at each call. Its pointers may be null, and its
+ * result is any number. `weak` keeps clang from knowing better.
+ */
+#define VERIFIED_ONCE [[gnu::noinline, gnu::weak]]
 
 /* bpf_loop, with one or two rounds inline: a call and its return cost as much as a round. */
 #define REPEAT(inline_rounds, limit, callback, argument)                                           \
@@ -120,7 +123,7 @@ struct thread {
     struct run_state runs;
 };
 
-_Static_assert(sizeof(struct thread) < 8000, "recent kernels cannot allocate larger task storage");
+static_assert(sizeof(struct thread) < 8000, "recent kernels cannot allocate larger task storage");
 
 #define TABLE_FIELDS(value_type, capacity)                                                         \
     __uint(type, BPF_MAP_TYPE_ARRAY);                                                              \
@@ -244,12 +247,12 @@ static __always_inline struct context *context_at(u32 id)
         return context;
     }
     chunk = entry_at(&context_chunks, id / CONTEXTS_PER_CHUNK);
-    return chunk ? entry_at(chunk, id % CONTEXTS_PER_CHUNK) : NULL;
+    return chunk ? entry_at(chunk, id % CONTEXTS_PER_CHUNK) : nullptr;
 }
 
 static __always_inline struct thread *thread_of(struct task_struct *task)
 {
-    return bpf_task_storage_get(&threads, task, NULL, 0);
+    return bpf_task_storage_get(&threads, task, nullptr, 0);
 }
 
 /* Sleepable, so it also reads a page that the target has not touched yet. */
@@ -298,14 +301,14 @@ static __always_inline bool is_visible(struct task_struct *task)
 
 static __always_inline struct thread *create_thread(struct task_struct *task)
 {
-    struct thread *thread = NULL;
+    struct thread *thread = nullptr;
 
     /* The kernel allocates without waiting, so it fails while another CPU has the allocator. */
     for (int tries = 0; tries < 16 && !thread; tries++)
-        thread = bpf_task_storage_get(&threads, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
+        thread = bpf_task_storage_get(&threads, task, nullptr, BPF_LOCAL_STORAGE_GET_F_CREATE);
     if (!thread) {
         COUNT(counters.lost_frames);
-        return NULL;
+        return nullptr;
     }
     thread->tid = visible_id(task);
     thread->pid = visible_id(task->group_leader);

@@ -30,7 +30,7 @@ static __always_inline void calibrate(struct task_struct *task)
     calibration_left_at = bpf_ktime_get_ns();
 }
 
-/* NULL if the hit means nothing to a thread that is outside the extent. */
+/* nullptr if the hit means nothing to a thread that is outside the extent. */
 static __always_inline struct thread *thread_for_site(struct task_struct *task,
                                                       const struct site *site)
 {
@@ -41,12 +41,12 @@ static __always_inline struct thread *thread_for_site(struct task_struct *task,
 
     if (thread && thread->depth)
         return thread;
-    entered = site->enters && may_begin ? entry_at(&functions, site->enters) : NULL;
+    entered = site->enters && may_begin ? entry_at(&functions, site->enters) : nullptr;
     if ((entered && entered->flags & FUNCTION_ROOT) ||
         (site->flags & SITE_SWITCHES && counters.parked_extents) ||
         (site->role & ROLE_STEADY && !settings.roots_are_steady))
         return thread ?: create_thread(task);
-    return NULL;
+    return nullptr;
 }
 
 static __always_inline u64 *executed_word(u32 process)
@@ -85,7 +85,7 @@ static __always_inline int take_hit(struct pt_regs *regs, enum job job)
         track_allocation(regs, cookie, taken);
     thread = settings.epoch && is_current && (job != JOB_AUDIT || settings.audits_extents)
                  ? thread_for_site(task, site)
-                 : NULL;
+                 : nullptr;
     if (!thread) {
         add_cost(trap_ns(site) + BPF_IDLE_NS);
         return 0;
@@ -137,7 +137,8 @@ static __always_inline struct thread *thread_for_sample(struct task_struct *task
         return thread;
     pid = thread ? thread->pid : visible_id(task->group_leader);
     process = bpf_map_lookup_elem(&followed_pids, &pid);
-    thread = process && *process && (thread || may_create) ? thread ?: create_thread(task) : NULL;
+    thread =
+        process && *process && (thread || may_create) ? thread ?: create_thread(task) : nullptr;
     if (thread)
         thread->process = *process;
     return thread;
@@ -159,9 +160,9 @@ int on_timer(struct bpf_perf_event_data *data)
         if (settings.sampled && !settings.traps_distort_samples)
             COUNT(counters.samples_taken);
         if (thread && settings.sampled)
-            sample_with_stack_copy(thread, in_kernel, NULL);
+            sample_with_stack_copy(thread, in_kernel, nullptr);
         else if (thread)
-            sample_with_shadow_stack(thread, user->sp, NULL);
+            sample_with_shadow_stack(thread, user->sp, nullptr);
     }
     add_cost(settings.sample_ns + bpf_ktime_get_ns() - began);
     return 0;
@@ -174,7 +175,7 @@ int on_load(struct bpf_perf_event_data *data)
     struct task_struct *task = bpf_get_current_task_btf();
     struct pt_regs *user = (struct pt_regs *)bpf_task_pt_regs(task);
     u64 began = bpf_ktime_get_ns();
-    struct sampled_load load = {0};
+    struct sampled_load load = {};
 
     if (describe_load(data, &load) && settings.epoch)
         sample_load(thread_for_sample(task, false), user->sp, &load);
@@ -391,7 +392,7 @@ SEC("iter/task")
 int audit_start(struct bpf_iter__task *iteration)
 {
     struct task_struct *task = iteration->task;
-    struct thread *thread = task ? adopt_thread(task) : NULL;
+    struct thread *thread = task ? adopt_thread(task) : nullptr;
 
     if (thread)
         report_earlier_sleep(thread, task);

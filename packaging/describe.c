@@ -52,33 +52,33 @@ static void man_lines(const char *before, const char *lines, const char *after)
     }
 }
 
-static void man_title(void)
+static void man_title()
 {
     puts(".TH FNBPF 1 \"" RELEASE_DATE "\" \"fnbpf " VERSION "\"");
 }
 
-static void man_synopsis(void)
+static void man_synopsis()
 {
     man_lines(".SY fnbpf\n", usage_lines, "\n.YS\n");
 }
 
-static void man_summary(void)
+static void man_summary()
 {
     man_lines("", tool_summary, "\n");
 }
 
-static void man_examples(void)
+static void man_examples()
 {
     man_lines("", example_lines, "\n");
 }
 
-static void man_commands(void)
+static void man_commands()
 {
     each_subcommand (command)
         printf(".TP\n.B %s\n%s.\n", command->name, command->purpose);
 }
 
-static void man_options(void)
+static void man_options()
 {
     for (const struct argp_option *option = option_table; option->doc; option++) {
         AUTO_FREE char *description = option_description(option);
@@ -97,7 +97,7 @@ static void man_options(void)
     }
 }
 
-static void bash_words(void)
+static void bash_words()
 {
     fputs("    local options='", stdout);
     each_option (option)
@@ -108,7 +108,7 @@ static void bash_words(void)
     puts("'");
 }
 
-static void bash_values(void)
+static void bash_values()
 {
     each_option (option) {
         AUTO_FREE char *choices = option_choices(option);
@@ -150,7 +150,7 @@ static void zsh_option(const struct argp_option *option, const char *spelling)
     puts("'");
 }
 
-static void zsh_options(void)
+static void zsh_options()
 {
     each_option (option) {
         AUTO_FREE char *name = xasprintf("--%s%s", option->name,
@@ -164,13 +164,13 @@ static void zsh_options(void)
     }
 }
 
-static void zsh_commands(void)
+static void zsh_commands()
 {
     each_subcommand (command)
         printf("    '%s:%s'\n", command->name, command->purpose);
 }
 
-static void fish_options(void)
+static void fish_options()
 {
     each_subcommand (command)
         printf("complete -c fnbpf -n __fish_is_first_arg -a %s -d '%s'\n", command->name,
@@ -195,7 +195,7 @@ static void fill_in(const char *marker)
 {
     static const struct {
         const char *marker;
-        void (*write)(void);
+        void (*write)();
     } parts[] = {{"@MAN_TITLE@\n", man_title},      {"@MAN_SYNOPSIS@\n", man_synopsis},
                  {"@MAN_SUMMARY@\n", man_summary},  {"@MAN_COMMANDS@\n", man_commands},
                  {"@MAN_OPTIONS@\n", man_options},  {"@MAN_EXAMPLES@\n", man_examples},
@@ -212,9 +212,9 @@ static void fill_in(const char *marker)
     errx(EXIT_FAILURE, "nothing is called %s", marker);
 }
 
-int main(void)
+int main()
 {
-    AUTO_FREE char *line = NULL;
+    AUTO_FREE char *line = nullptr;
     size_t size = 0;
 
     while (getline(&line, &size, stdin) > 0) {

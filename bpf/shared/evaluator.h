@@ -35,6 +35,7 @@ SHARED_INLINE u64 multiply_high(u64 left, u64 right)
 {
     u64 middle = (left >> 32) * (u32)right + ((u64)(u32)left * (u32)right >> 32);
 
+    asm("" : "+r"(middle)); /* or clang makes this a 128-bit multiplication, which BPF lacks */
     return (left >> 32) * (right >> 32) + (middle >> 32) +
            (((u32)left * (right >> 32) + (u32)middle) >> 32);
 }

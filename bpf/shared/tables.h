@@ -119,7 +119,7 @@ SHARED_INLINE u64 site_hits(const struct site *site)
     return site->hits[0] + site->hits[1];
 }
 
-enum point_kind {
+enum point_kind : u8 {
     POINT_CALL,
     POINT_JUMP, /* a tail call, or an indirect jump that may be one */
     POINT_RETURN,
@@ -148,7 +148,7 @@ struct point {
     u32 callee;             /* 0 if only the recipe can tell */
     u32 function;
     u16 popped_bytes; /* by a return, after its address */
-    u8 kind;
+    enum point_kind kind;
     u8 flags;
 };
 

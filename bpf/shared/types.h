@@ -1,7 +1,6 @@
 #pragma once
 
 #include <linux/types.h>
-#include <stdbool.h>
 
 typedef __u8 u8;
 typedef __u16 u16;
@@ -10,4 +9,4 @@ typedef __s32 s32;
 typedef unsigned long u64;
 typedef long s64;
 
-#define SHARED_INLINE static inline __attribute__((always_inline, unused))
+#define SHARED_INLINE [[gnu::always_inline, maybe_unused]] static inline

@@ -17,7 +17,7 @@
 static int probe_file(char **arguments, struct link_request request)
 {
     AUTO_FREE char *path = xstrndup(arguments[0], strcspn(arguments[0], ":"));
-    AUTO_ARRFREE u64 *offsets = NULL;
+    AUTO_ARRFREE u64 *offsets = nullptr;
     struct error error;
     struct binary *binary = binary_create(path, path, &error);
     int count = 0;
@@ -25,8 +25,8 @@ static int probe_file(char **arguments, struct link_request request)
     if (!binary)
         errx(1, "%s", error.message);
     for (; !strncmp(arguments[count], arguments[0], strlen(path) + 1); count++)
-        arrput(offsets,
-               binary_file_offset(binary, strtoul(arguments[count] + strlen(path) + 1, NULL, 0)));
+        arrput(offsets, binary_file_offset(
+                            binary, strtoul(arguments[count] + strlen(path) + 1, nullptr, 0)));
     request.file = binary->fd;
     request.offsets = offsets;
     for (int on_return = 0; on_return <= 1; on_return++) {

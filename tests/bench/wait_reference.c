@@ -11,7 +11,7 @@
 
 static struct slot {
     unsigned long address, wait_ns;
-} * table;
+} *table;
 static int (*real_lock)(pthread_mutex_t *);
 
 __attribute__((constructor)) static void open_table(void)

@@ -11,6 +11,7 @@ from support.tracing import (has_multi_links, assert_balanced, figures, function
 BUILDS = [
     "gcc -O0",
     "gcc -O2",
+    "gcc-12 -O2",
     "gcc -Os -no-pie -fno-pie",
     "gcc -O3 -fno-plt -fcf-protection=full -fstack-protector-all",
     "gcc -O2 -static",

@@ -43,7 +43,7 @@ def test_every_way_to_allocate(build):
 
 @pytest.mark.parametrize("build", ["gcc -O2", "gcc -O0", "gcc -O2 -static", f"gcc -O2 {JEMALLOC}"])
 def test_operator_new(build):
-    assert_named_as_told(program("news.cpp", f"{build} -std=c++17"))
+    assert_named_as_told(program("news.cpp", build))
 
 
 @pytest.mark.parametrize("mode", ["child", "race", "freed", "churn"])

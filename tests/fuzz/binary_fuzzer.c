@@ -18,7 +18,7 @@ static void use_each_site(const struct module *module)
 {
     struct registers registers = {.known = REGISTERS_KNOWN_AT_A_SITE};
     struct pattern leaf = pattern_create("leaf");
-    AUTO_ARRFREE struct source_line *inlined = NULL;
+    AUTO_ARRFREE struct source_line *inlined = nullptr;
     struct predicted_read read;
     struct source_line line;
 
@@ -67,7 +67,7 @@ static void use_each_function(struct binary *binary)
 
         arrfree(calls);
         for (size_t i = 0; i < COUNT_OF(texts); i++) {
-            if (expression_compile(binary, &signature, texts[i], &expression, &(struct error){0}) &&
+            if (expression_compile(binary, &signature, texts[i], &expression, &(struct error){}) &&
                 !expression.why_not && expression.format == FORMAT_ENUMERATOR)
                 expression_enumerator(&expression, 1);
         }

@@ -383,7 +383,7 @@ int main(int argc, char **argv)
 {
 #define HAZARD(name)                                                                               \
     {                                                                                              \
-#name, name                                                                                \
+        #name, name                                                                                \
     }
     static const struct {
         const char *name;

@@ -53,7 +53,7 @@ CPP_PATTERNS = {
 
 def command_and_kinds(name, build="gcc -O2"):
     if name in CPP_PATTERNS:
-        executable, (arguments, kinds) = program("std_locks.cpp", f"{build} -std=c++17"), CPP_PATTERNS[name]
+        executable, (arguments, kinds) = program("std_locks.cpp", build), CPP_PATTERNS[name]
     else:
         executable, (arguments, kinds) = program("lock_patterns.c", build), PATTERNS[name]
     return [executable, *arguments], kinds

@@ -20,14 +20,18 @@ WORKLOAD_FLAGS = {
     "zstd": "-no-pie -l:libzstd.a",
 }
 
-CPP_COMPILERS = {"gcc": "g++", "clang": "clang++"}
+CPP_COMPILERS = {"gcc": "g++", "gcc-12": "g++-12", "clang-22": "clang++-22"}
 
 
 def compile_source(source, command="gcc -O2", name=None):
     """Returns the program's path. It is kept for as long as the sources and the command are."""
     compiler, *flags = command.split()
+    if compiler == "clang":
+        compiler = "clang-22"
+    elif compiler == "gcc" and "-m32" in flags:
+        compiler = "gcc-12"  # Debian's own, which has 32-bit libraries
     if source.suffix == ".cpp":
-        compiler = CPP_COMPILERS[compiler]
+        compiler, flags = CPP_COMPILERS[compiler], [*flags, "-std=gnu++23"]
     inputs = [source, *sorted(source.parent.glob("*.h"))]
     digest = hashlib.sha256(command.encode() + b"".join(path.read_bytes() for path in inputs))
     program = BUILD / "programs" / digest.hexdigest()[:12] / (name or source.stem)

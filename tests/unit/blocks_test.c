@@ -84,7 +84,7 @@ static void take_step(struct block_map *map, struct model *model, u32 step, u64 
 TEST(every_address_has_the_owner_that_the_model_says)
 {
     AUTO_FREE struct model *model = NEW(struct model);
-    struct block_map map = {0}, copy;
+    struct block_map map = {}, copy;
     u64 seed = 1;
 
     for (u32 step = 1; step <= STEPS; step++) {
@@ -107,11 +107,11 @@ TEST(every_address_has_the_owner_that_the_model_says)
     blocks_clear(&map);
 }
 
-int main(void)
+int main()
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_address_has_the_owner_that_the_model_says),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -71,11 +71,11 @@ static void write_everything(FILE *out, const struct profile *profile)
     report_diff_json(out, (const struct profile *[]){profile, profile});
 }
 
-/* Every report and event, or NULL if the file is refused. */
+/* Every report and event, or nullptr if the file is refused. */
 static char *reports_of(const char *path, size_t *size)
 {
     struct profile *profile = profile_create();
-    char *text = NULL;
+    char *text = nullptr;
     FILE *out = open_memstream(&text, size);
     struct event_writer *writer = event_writer_create(out, false);
     struct event_sink sink = event_writer_sink(writer);
@@ -92,7 +92,7 @@ static char *reports_of(const char *path, size_t *size)
         return text;
     assert_non_null(strstr(error.message, path));
     free(text);
-    return NULL;
+    return nullptr;
 }
 
 struct copy {
@@ -125,7 +125,7 @@ TEST(a_damaged_byte_is_noticed_or_changes_nothing)
 
         assert_non_null(whole);
         for (int round = 0; round < 60; round++) {
-            AUTO_FREE char *text = NULL;
+            AUTO_FREE char *text = nullptr;
             off_t offset;
             u8 byte, damaged;
 
@@ -162,7 +162,7 @@ static void list_columns(struct database *database, char ***tables, char ***colu
 static void merge_and_filter(const char *path, const char *other)
 {
     AUTO_FCLOSE FILE *out = fopen("/dev/null", "we");
-    AUTO_ARRFREE struct pattern *roots = NULL;
+    AUTO_ARRFREE struct pattern *roots = nullptr;
     struct profile *sum = profile_create();
     struct error error;
 
@@ -185,8 +185,8 @@ TEST(no_value_in_any_column_harms_a_report)
 
     for (u64 round = 0; round < rounds * COUNT_OF(kept); round++) {
         struct copy copy = copy_of(kept[round % COUNT_OF(kept)]);
-        char **tables = NULL, **columns = NULL;
-        AUTO_FREE char *text = NULL;
+        char **tables = nullptr, **columns = nullptr;
+        AUTO_FREE char *text = nullptr;
         struct database database;
         size_t size;
 
@@ -238,7 +238,7 @@ static void compare_event(void *context, const struct trace_event *event)
     }
 }
 
-static bool go_on(__attribute__((unused)) void *context)
+static bool go_on(void *)
 {
     return true;
 }
@@ -249,13 +249,13 @@ TEST(random_events_come_back_over_many_blocks)
     struct capture_writer *writer = capture_writer_create(copy.fd);
     struct event_sink sink = capture_writer_sink(writer);
     struct profile *profile = profile_create();
-    AUTO_ARRFREE struct trace_event *events = NULL;
+    AUTO_ARRFREE struct trace_event *events = nullptr;
     struct comparison comparison;
     struct error error;
     u64 seed = 3;
 
     for (int i = 0; i < 30000; i++) {
-        struct trace_event event = {0};
+        struct trace_event event = {};
 
         each_field (field, &event_table) {
             u64 bits = next_random(&seed) >> next_random(&seed) % 64;
@@ -324,7 +324,7 @@ TEST(functions_are_found_by_the_names_that_people_type)
     }
 }
 
-int main(void)
+int main()
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_schema_covers_every_word_of_every_struct),
@@ -334,5 +334,5 @@ int main(void)
         cmocka_unit_test(functions_are_found_by_the_names_that_people_type),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -10,7 +10,7 @@
 #include "user/report/exports.h"
 #include "user/report/formats.h"
 
-#define DEEP 100000
+#define DEEP 100'000
 
 static const char *const awkward_names[] = {
     "quote\"d",    "semi;colon", "new\nline", "back\\slash\\", "{brace}|<b>", "(7) numbered",
@@ -31,7 +31,7 @@ static struct call_node *add_call(struct profile *profile, struct call_node *par
     return node;
 }
 
-static struct profile *empty_profile(void)
+static struct profile *empty_profile()
 {
     struct profile *profile = profile_create();
 
@@ -49,7 +49,7 @@ static struct profile *random_profile(u64 seed, int contexts, int functions)
     for (int i = 0; i < contexts; i++) {
         u64 function = next_random(&seed) % functions;
         AUTO_FREE char *name = i < 2 ? xasprintf("root%d", i) : xasprintf("f%lu", function);
-        struct call_node *parent = i < 2 ? NULL : profile->nodes[next_random(&seed) % i];
+        struct call_node *parent = i < 2 ? nullptr : profile->nodes[next_random(&seed) % i];
 
         add_call(profile, parent,
                  i >= 2 && function < COUNT_OF(awkward_names) ? awkward_names[function] : name,
@@ -62,7 +62,7 @@ static struct profile *random_profile(u64 seed, int contexts, int functions)
 static struct profile *chain(int depth)
 {
     struct profile *profile = empty_profile();
-    struct call_node *node = NULL;
+    struct call_node *node = nullptr;
 
     for (int i = 0; i < depth; i++)
         node = add_call(profile, node, i % 2 ? "odd" : "even", 0);
@@ -70,10 +70,10 @@ static struct profile *chain(int depth)
     return profile;
 }
 
-static struct profile *estimated_profile(void)
+static struct profile *estimated_profile()
 {
     struct profile *profile = empty_profile();
-    struct call_node *root = add_call(profile, NULL, "root", 0), *hot, *unknown;
+    struct call_node *root = add_call(profile, nullptr, "root", 0), *hot, *unknown;
 
     hot = add_call(profile, root, "hot", 0);
     unknown = add_call(profile, root, "unknown", 0);
@@ -105,18 +105,18 @@ static void add_lock(struct profile *profile, const char *name, enum lock_kind k
     arrput(profile->locks.locks, lock);
 }
 
-static struct profile *audit(void)
+static struct profile *audit()
 {
     static const char *const order[][2] = {{"c", "a\""}, {"a\"", "b"}, {"b", "a\""}};
     struct profile *profile = empty_profile();
-    struct named_frame *stack = NULL;
+    struct named_frame *stack = nullptr;
 
     profile->is_lock_audit = true;
     for (int i = 0; i < 2; i++)
         arrput(stack, ((struct named_frame){profile_string(profile, i ? "outer" : "inner"),
                                             profile_string(profile, "module"),
                                             profile_format(profile, "a.c:%d", 1 + i)}));
-    arrput(profile->locks.stacks, NULL);
+    arrput(profile->locks.stacks, nullptr);
     arrput(profile->locks.stacks, stack);
     add_lock(profile, "a\"", LOCK_MUTEX, 1);
     add_lock(profile, "b", LOCK_RWLOCK, 1);
@@ -150,7 +150,7 @@ static void write_lossy_timeline(FILE *out, const struct profile *profile)
     send_event(sink, TRACE_CALL, 20, 8, 1, "child");
     send_event(sink, TRACE_CALL, 25, 9, 0, "other thread");
     send_event(sink, TRACE_UNWIND, 30, 8, 1, "child");
-    send_event(sink, TRACE_LOST, 50, 8, 0, NULL);
+    send_event(sink, TRACE_LOST, 50, 8, 0, nullptr);
     send_event(sink, TRACE_RETURN, 50, 8, 0, "second");
     send_event(sink, TRACE_RETURN, 55, 9, 0, "other thread");
     send_event(sink, TRACE_CALL, 60, 8, 0, "unfinished");
@@ -168,12 +168,12 @@ static int write_everything(const char *name)
                               : !strcmp(name, "audit")     ? audit()
                                                            : empty_profile();
     AUTO_FCLOSE FILE *lossy = fopen("lossy", "w");
-    struct error error = {0};
+    struct error error = {};
 
     write_lossy_timeline(lossy, profile);
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         const struct format *format = format_named(names[i]);
-        AUTO_FCLOSE FILE *out = format->write ? fopen(names[i], "w") : NULL;
+        AUTO_FCLOSE FILE *out = format->write ? fopen(names[i], "w") : nullptr;
 
         if (out)
             format->write(out, profile);
@@ -216,7 +216,7 @@ TEST(functions_add_up_without_counting_recursion_twice)
     }
 }
 
-static ssize_t count_bytes(void *total, __attribute__((unused)) const char *bytes, size_t size)
+static ssize_t count_bytes(void *total, const char *, size_t size)
 {
     *(size_t *)total += size;
     return size;
@@ -248,5 +248,5 @@ int main(int count, char **arguments)
 
     if (count == 3)
         return chdir(arguments[1]) || write_everything(arguments[2]);
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -18,7 +18,7 @@ static u64 units_touched(const struct model *model, u64 unit)
 
     for (int process = 0; process < 2; process++) {
         for (u64 at = 0; at < MEMORY; at += unit)
-            count += memchr(&model->touched[process][at], true, unit) != NULL;
+            count += memchr(&model->touched[process][at], true, unit) != nullptr;
     }
     return count;
 }
@@ -45,15 +45,15 @@ static void check_random_trace(u64 seed)
 {
     struct profile *profile = profile_create();
     AUTO_FREE struct model(*models)[THREADS + 1] = xcalloc(NODES, sizeof *models);
-    AUTO_FREE bool(*was_written)[MEMORY] = xcalloc(THREADS, sizeof *was_written);
-    AUTO_ARRFREE struct footprint_part *parts = NULL;
-    struct byte_set written[THREADS] = {0};
+    AUTO_FREE bool (*was_written)[MEMORY] = xcalloc(THREADS, sizeof *was_written);
+    AUTO_ARRFREE struct footprint_part *parts = nullptr;
+    struct byte_set written[THREADS] = {};
     bool by_thread = profile->footprints_are_by_thread = seed % 2;
     u64 expected_ranks = 0;
 
     for (u64 i = 0; i < NODES; i++) {
         struct call_node *node =
-            profile_add_node(profile, i < 2 ? NULL : profile->nodes[next_random(&seed) % i]);
+            profile_add_node(profile, i < 2 ? nullptr : profile->nodes[next_random(&seed) % i]);
 
         for (u32 thread = 0; thread < THREADS; thread++)
             arrput(parts, ((struct footprint_part){node, .tid = by_thread ? thread + 1 : 0}));
@@ -104,11 +104,12 @@ TEST(deep_and_wide_trees)
 
     for (int is_deep = 0; is_deep < 2; is_deep++) {
         struct profile *profile = profile_create();
-        AUTO_ARRFREE struct footprint_part *parts = NULL;
+        AUTO_ARRFREE struct footprint_part *parts = nullptr;
 
         for (u64 i = 0; i < count; i++) {
             struct footprint_part part = {
-                .node = profile_add_node(profile, i ? profile->nodes[is_deep ? i - 1 : 0] : NULL)};
+                .node =
+                    profile_add_node(profile, i ? profile->nodes[is_deep ? i - 1 : 0] : nullptr)};
 
             byte_set_add(&part.touched, 0, 0, 8);
             byte_set_add(&part.touched, 0, (i + 1) * SET_PAGE, 4);
@@ -125,9 +126,9 @@ TEST(ranges_cover_the_offsets_and_close_only_short_gaps)
 {
     for (u64 round = 0, seed = 1; round < 40; round++) {
         struct data_object object = {.size = MEMORY};
-        struct byte_set offsets = {0};
-        bool touched[MEMORY + 1] = {0};
-        u64 at = 0, cells[STRIP_CELLS] = {0};
+        struct byte_set offsets = {};
+        bool touched[MEMORY + 1] = {};
+        u64 at = 0, cells[STRIP_CELLS] = {};
 
         for (u64 left = 1 + round * round; left; left--) {
             u64 start = next_random(&seed) % MEMORY,
@@ -166,8 +167,8 @@ TEST(an_address_has_the_name_that_it_had_at_the_time)
     static const char *const names[] = {"a", "b", "c"};
 
     for (u64 round = 0, seed = 1; round < 100; round++) {
-        struct mapping_history history = {0};
-        const char *was[TIMES][ADDRESSES] = {0};
+        struct mapping_history history = {};
+        const char *was[TIMES][ADDRESSES] = {};
 
         for (u64 time = 1; time < TIMES; time++) {
             u64 start = next_random(&seed) % ADDRESSES;
@@ -195,7 +196,7 @@ TEST(an_address_has_the_name_that_it_had_at_the_time)
     }
 }
 
-int main(void)
+int main()
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(footprints_equal_those_of_a_flag_for_each_byte),
@@ -204,5 +205,5 @@ int main(void)
         cmocka_unit_test(an_address_has_the_name_that_it_had_at_the_time),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

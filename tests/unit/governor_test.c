@@ -60,12 +60,12 @@ static double run(struct simulation *simulation, double ns, const u32 *group)
 static void take_turn(struct simulation *simulation)
 {
     struct governor *governor = &simulation->governor;
-    AUTO_ARRFREE u32 *group = NULL;
+    AUTO_ARRFREE u32 *group = nullptr;
     double roots;
 
-    run(simulation, TURN_NS, NULL);
+    run(simulation, TURN_NS, nullptr);
     governor_evict(governor);
-    group = governor->credit_ns > 0 ? governor_next_window(governor, 0) : NULL;
+    group = governor->credit_ns > 0 ? governor_next_window(governor, 0) : nullptr;
     roots = group ? run(simulation, WINDOW_NS, group) : 0;
     each (site, group) {
         double hits = roots * simulation->per_root[*site];
@@ -101,7 +101,7 @@ static void simulate(struct simulation *simulation, u64 *seed)
 TEST(a_changing_load_stays_in_budget_and_is_counted)
 {
     for (u64 program = 0; program < 10; program++) {
-        struct simulation simulation = {0};
+        struct simulation simulation = {};
         double total_ns = 0;
 
         simulate(&simulation, &(u64){program});
@@ -124,10 +124,10 @@ TEST(a_changing_load_stays_in_budget_and_is_counted)
     }
 }
 
-int main(void)
+int main()
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_changing_load_stays_in_budget_and_is_counted)};
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

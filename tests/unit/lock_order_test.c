@@ -49,7 +49,7 @@ static bool can_close(const struct nest *nests, struct step *path, u32 length)
 
     if (length > 1 && holds_against(path[0], wanted))
         return true;
-    each (nest, length < THREADS ? nests : NULL) {
+    each (nest, length < THREADS ? nests : nullptr) {
         for (u32 at = 1; at < nest->count; at++) {
             bool fits = holds_against((struct step){nest, at}, wanted);
 
@@ -126,8 +126,8 @@ TEST(a_cycle_is_found_exactly_when_threads_could_deadlock)
     int deadlocking = 0;
 
     for (int round = 0; round < 5000; round++) {
-        AUTO_ARRFREE struct nest *nests = NULL;
-        struct lock_order order = {0};
+        AUTO_ARRFREE struct nest *nests = nullptr;
+        struct lock_order order = {};
 
         for (u64 count = 2 + next_random(&seed) % (MAX_NESTS - 1); count; count--) {
             arrput(nests, random_nest(&seed));
@@ -142,7 +142,7 @@ TEST(a_cycle_is_found_exactly_when_threads_could_deadlock)
 TEST(steps_from_two_periods_are_never_certain)
 {
     for (u32 period = 1; period <= 2; period++) {
-        struct lock_order order = {0};
+        struct lock_order order = {};
 
         record(&order, &(struct nest){0, 2, {{.lock = 1}, {.lock = 2}}}, 1);
         record(&order, &(struct nest){1, 2, {{.lock = 2}, {.lock = 1}}}, period);
@@ -152,7 +152,7 @@ TEST(steps_from_two_periods_are_never_certain)
 
 TEST(a_ring_of_a_thousand_is_one_cycle)
 {
-    struct lock_order order = {0};
+    struct lock_order order = {};
 
     for (u32 i = 0; i < 1000; i++)
         record(&order, &(struct nest){i, 2, {{.lock = 1 + i}, {.lock = 1 + (i + 1) % 1000}}}, 1);
@@ -161,7 +161,7 @@ TEST(a_ring_of_a_thousand_is_one_cycle)
 
 TEST(every_order_under_one_gate_is_searched_in_full)
 {
-    struct lock_order order = {0};
+    struct lock_order order = {};
 
     for (u32 i = 0; i < 200 * 200; i++) {
         if (i / 200 != i % 200)
@@ -175,7 +175,7 @@ TEST(every_order_under_one_gate_is_searched_in_full)
     lock_order_destroy(&order);
 }
 
-int main(void)
+int main()
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_cycle_is_found_exactly_when_threads_could_deadlock),
@@ -183,5 +183,5 @@ int main(void)
         cmocka_unit_test(a_ring_of_a_thousand_is_one_cycle),
         cmocka_unit_test(every_order_under_one_gate_is_searched_in_full)};
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

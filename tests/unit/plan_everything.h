@@ -5,10 +5,8 @@
 #include "user/base/memory.h"
 #include "user/plan/plan.h"
 
-static inline bool no_slot_is_bound(void *context, struct module *module, u64 slot,
-                                    struct location *target)
+static inline bool no_slot_is_bound(void *, struct module *, u64, struct location *)
 {
-    (void)context, (void)module, (void)slot, (void)target;
     return false;
 }
 

@@ -16,7 +16,7 @@ static bool matches(const char *expression, const char *text)
     bool found;
 
     assert_int_equal(regcomp(&compiled, expression, REG_EXTENDED | REG_NOSUB), 0);
-    found = !regexec(&compiled, text, 0, NULL, 0);
+    found = !regexec(&compiled, text, 0, nullptr, 0);
     regfree(&compiled);
     return found;
 }
@@ -38,7 +38,8 @@ static void check_site(const struct site *site, const char *assembly)
 
 static void check_against_objdump(const struct module *module)
 {
-    AUTO_FREE char *command = xasprintf("objdump -d --no-show-raw-insn %s", library), *line = NULL;
+    AUTO_FREE char *command = xasprintf("objdump -d --no-show-raw-insn %s", library),
+                   *line = nullptr;
     struct id_by_address *site_at = module->site_at;
     FILE *listing = popen(command, "r"); // NOLINT(cert-env33-c)
     size_t capacity = 0, confirmed = 0;
@@ -67,7 +68,7 @@ static void plan_library(void **state)
     binary_destroy(binary);
 }
 
-int main(void)
+int main()
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(plan_library, LIBRARIES "libc.so.6"),
@@ -75,5 +76,5 @@ int main(void)
         cmocka_unit_test_prestate(plan_library, LIBRARIES "libcrypto.so.3"),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

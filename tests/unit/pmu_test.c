@@ -32,9 +32,8 @@ struct outcome {
     struct error why_not;
 };
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
+static int remove_entry(const char *path, const struct stat *, int, struct FTW *)
 {
-    (void)status, (void)kind, (void)place;
     return remove(path);
 }
 
@@ -48,7 +47,7 @@ static struct outcome find_in(const char *const *files)
     for (; *files; files++) {
         AUTO_FREE char *entry = xasprintf("%s/%s", folder, *files);
         char *text = entry, *path = strsep(&text, " ");
-        AUTO_FCLOSE FILE *file = NULL;
+        AUTO_FCLOSE FILE *file = nullptr;
 
         for (char *slash = path + strlen(folder); (slash = strchr(slash + 1, '/')); *slash = '/') {
             *slash = '\0';
@@ -63,7 +62,7 @@ static struct outcome find_in(const char *const *files)
     return finding;
 }
 
-#define FIND(...) find_in((const char *const[]){__VA_ARGS__, NULL})
+#define FIND(...) find_in((const char *const[]){__VA_ARGS__, nullptr})
 
 static struct perf_event_attr sampling(u32 type, u64 config)
 {
@@ -226,9 +225,9 @@ TEST(levels_as_the_drivers_encode_them)
         assert_int_equal(cache_level_of(cases[i].source | PERF_MEM_OP_LOAD), cases[i].level);
 }
 
-#define ASSERT_READS(assembly, bytes, is_thread_local)                                             \
+#define ASSERT_READS(assembly, bytes, uses_segment)                                                \
     do {                                                                                           \
-        struct read_operand read = {0};                                                            \
+        struct read_operand read = {};                                                             \
         const u8 *code;                                                                            \
                                                                                                    \
         __asm__(".pushsection .rodata\n1: " assembly "\n.skip 15\n.popsection\nlea 1b(%%rip), %0"  \
@@ -236,7 +235,7 @@ TEST(levels_as_the_drivers_encode_them)
         assert_int_equal(x86_read_operand((struct cursor){.data = code, .left = 15}, &read),       \
                          !!(bytes));                                                               \
         assert_int_equal(read.size, bytes);                                                        \
-        assert_int_equal(read.thread_local, is_thread_local);                                      \
+        assert_int_equal(read.is_thread_local, uses_segment);                                      \
     } while (0)
 
 TEST(sizes_come_from_the_instruction)
@@ -267,7 +266,7 @@ TEST(what_reads_nothing_is_dropped)
     ASSERT_READS("clflush (%%rdi)", 0, false);
 }
 
-int main(void)
+int main()
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(skylake),
@@ -282,5 +281,5 @@ int main(void)
         cmocka_unit_test(what_reads_nothing_is_dropped),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -37,27 +37,25 @@ static bool recipe_read_memory(u64 address, u32 size, u64 *value)
     return true;
 }
 
-static int start_child(void **state)
+static int start_child(void **)
 {
-    (void)state;
-    code = mmap(NULL, CODE_BYTES, PROT_READ | PROT_WRITE | PROT_EXEC,
+    code = mmap(nullptr, CODE_BYTES, PROT_READ | PROT_WRITE | PROT_EXEC,
                 MAP_SHARED | MAP_ANONYMOUS | MAP_32BIT, -1, 0);
-    arena = mmap(NULL, ARENA_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_32BIT,
-                 -1, 0);
+    arena = mmap(nullptr, ARENA_BYTES, PROT_READ | PROT_WRITE,
+                 MAP_SHARED | MAP_ANONYMOUS | MAP_32BIT, -1, 0);
     child = fork();
     if (!child) {
         ptrace(PTRACE_TRACEME, 0, 0, 0);
         raise(SIGSTOP);
         _exit(1);
     }
-    return waitpid(child, NULL, 0) != child;
+    return waitpid(child, nullptr, 0) != child;
 }
 
-static int end_child(void **state)
+static int end_child(void **)
 {
-    (void)state;
     kill(child, SIGKILL);
-    return waitpid(child, NULL, 0) != child;
+    return waitpid(child, nullptr, 0) != child;
 }
 
 static unsigned long long *register_in(struct user_regs_struct *regs, u32 r)
@@ -223,7 +221,7 @@ static int check_registers(const struct machine *start, const struct recipe_op *
     int predicted = 0;
 
     for (u32 r = 0; r <= R_FLAGS; r++) {
-        AUTO_ARRFREE struct recipe_op *slice = NULL;
+        AUTO_ARRFREE struct recipe_op *slice = nullptr;
         u64 mask = r == R_FLAGS ? COMPARED_FLAGS : ~0UL;
         struct machine sliced;
 
@@ -251,7 +249,7 @@ struct foretold {
 static bool foretell(const struct machine *start, const u8 *first, const u8 *end,
                      struct foretold **accesses)
 {
-    AUTO_ARRFREE struct recipe_op *recipe = NULL;
+    AUTO_ARRFREE struct recipe_op *recipe = nullptr;
     struct machine machine = *start;
     struct instruction instruction;
     struct run_builder builder;
@@ -301,7 +299,7 @@ static bool is_foretold(const struct foretold *accesses, u64 address, bool as_wr
 /* The CPU names the address of a page fault. */
 static void check_fault(const struct machine *start, size_t length)
 {
-    AUTO_ARRFREE struct foretold *accesses = NULL;
+    AUTO_ARRFREE struct foretold *accesses = nullptr;
 
     if (!faulted_at || !foretell(start, code_end, code_end + length, &accesses))
         return;
@@ -313,7 +311,7 @@ static void check_fault(const struct machine *start, size_t length)
 
 static void check_writes(const struct machine *start)
 {
-    AUTO_ARRFREE struct foretold *accesses = NULL;
+    AUTO_ARRFREE struct foretold *accesses = nullptr;
 
     if (!foretell(start, code, code_end, &accesses))
         return;
@@ -325,8 +323,8 @@ static void check_writes(const struct machine *start)
 
 static int check_one_run(u64 *seed, bool with_vectors)
 {
-    AUTO_ARRFREE struct recipe_op *ops = NULL;
-    struct vector_context vectors = {0};
+    AUTO_ARRFREE struct recipe_op *ops = nullptr;
+    struct vector_context vectors = {};
     struct machine start = {.now.known = REGISTERS_KNOWN_AT_A_SITE};
     struct user_regs_struct regs;
 
@@ -380,7 +378,7 @@ TEST(values_are_followed_through_vector_registers)
     assert_true(predicted > RUNS / 20);
 }
 
-int main(void)
+int main()
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_recipe_is_right_or_says_that_it_does_not_know),

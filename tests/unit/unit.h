@@ -21,4 +21,4 @@ static inline u64 next_random(u64 *state)
     return mixed ^ mixed >> 31;
 }
 
-#define TEST(name) static void name(__attribute__((unused)) void **state)
+#define TEST(name) static void name(void **)

@@ -129,7 +129,7 @@ TEST(patterns_find_clones_and_demangled_names)
     assert_false(names("area", "_ZNK6Square4areaEi"));
 }
 
-int main(void)
+int main()
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(durations_as_people_type_them),
@@ -142,5 +142,5 @@ int main(void)
         cmocka_unit_test(patterns_find_clones_and_demangled_names),
     };
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

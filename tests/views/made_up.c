@@ -33,14 +33,14 @@ static struct call_node *add(struct call_node *parent, const char *name, u64 cal
     return node;
 }
 
-static void add_locks(void)
+static void add_locks()
 {
     static const char *const names[] = {("lock" MARKUP), "ledger", "journal"};
     struct lock_profile *locks = &profile->locks;
     struct finding inversion = {.kind = FINDING_INVERSION, .count = 1};
 
-    arrput(locks->stacks, NULL);
-    arrput(locks->stacks, NULL);
+    arrput(locks->stacks, nullptr);
+    arrput(locks->stacks, nullptr);
     arrput(locks->stacks[1],
            ((struct named_frame){text("frame" MARKUP), text("m"), text("f.c:1")}));
     for (size_t i = 0; i < COUNT_OF(names); i++) {
@@ -60,7 +60,7 @@ static void add_locks(void)
     arrput(locks->findings, inversion);
 }
 
-static void add_slow_call(void)
+static void add_slow_call()
 {
     struct slow_call call = {.tid = 7, .duration_ns = 9 * MILLISECOND, .typical_ns = MILLISECOND};
 
@@ -98,14 +98,14 @@ static void make_odd(struct call_node *root)
 
 int main(int argc, char **argv)
 {
-    long contexts = argc > 3 ? strtol(argv[3], NULL, 10) : 0;
+    long contexts = argc > 3 ? strtol(argv[3], nullptr, 10) : 0;
     struct error error = {""};
     struct call_node *root;
 
     profile = profile_create();
     profile->target_name = profile->target_arguments = text("made_up");
     profile->duration_ns = SECOND;
-    root = add(NULL, "root", 100, 20 * MILLISECOND);
+    root = add(nullptr, "root", 100, 20 * MILLISECOND);
     root->timed_calls = 100;
     root->p50_ns = root->p99_ns = root->max_ns = MILLISECOND;
     arrput(root->latencies, ((struct latency_bucket){histogram_bucket(MILLISECOND), 100}));
@@ -117,7 +117,7 @@ int main(int argc, char **argv)
     profile_finish(profile);
     if (!strcmp(argv[1], "html"))
         report_html(stdout, profile);
-    else if (!tui_browse(profile, (struct text_layout){0}, &error))
+    else if (!tui_browse(profile, (struct text_layout){}, &error))
         fprintf(stderr, "%s\n", error.message);
     profile_destroy(profile);
     return error.message[0] ? EXIT_FAILURE : EXIT_SUCCESS;

@@ -25,7 +25,7 @@ static struct position position_of(const struct block_map *map, u64 address)
 
 static struct block *block_in(const struct block_map *map, struct position at)
 {
-    return at.run < 0 ? NULL : &map->runs[at.run].blocks[at.index];
+    return at.run < 0 ? nullptr : &map->runs[at.run].blocks[at.index];
 }
 
 static u64 next_start(const struct block_map *map, struct position at)
@@ -132,7 +132,7 @@ void blocks_cut(struct block_map *map, u64 start, u64 end, u64 time_ns)
 
 void blocks_keep_only_mapped(struct block_map *map)
 {
-    struct block_map kept = {0};
+    struct block_map kept = {};
 
     each (run, map->runs) {
         each (block, run->blocks) {
@@ -146,7 +146,7 @@ void blocks_keep_only_mapped(struct block_map *map)
 
 struct block_map blocks_copy(const struct block_map *map)
 {
-    struct block_map copy = {0};
+    struct block_map copy = {};
 
     each (run, map->runs)
         arrput(copy.runs, run_of(run->blocks, arrlenu(run->blocks)));

@@ -18,7 +18,7 @@ void byte_set_destroy(struct byte_set *set)
             free(set->slots[i].lines);
     }
     free(set->slots);
-    *set = (struct byte_set){0};
+    *set = (struct byte_set){};
 }
 
 static void make_room(struct byte_set *set, u64 pages)
@@ -40,7 +40,7 @@ static void make_room(struct byte_set *set, u64 pages)
 /* The caller must add bits to it before it uses the set again. */
 static struct set_page *page_to_fill(struct byte_set *set, u32 space, u64 number)
 {
-    struct set_page *page = set->slots ? byte_set_slot(set, space, number) : NULL;
+    struct set_page *page = set->slots ? byte_set_slot(set, space, number) : nullptr;
 
     if (page && page->stored)
         return page;
@@ -151,7 +151,8 @@ void byte_set_add_all(struct byte_set *set, const struct byte_set *other)
     make_room(set, set->pages + other->pages);
     for (u64 i = 0; i < other->capacity; i++) {
         const struct set_page *from = &other->slots[i];
-        struct set_page *page = from->stored ? page_to_fill(set, from->space, from->number) : NULL;
+        struct set_page *page =
+            from->stored ? page_to_fill(set, from->space, from->number) : nullptr;
 
         if (from->lines == whole_page) {
             fill_page(set, page);
@@ -203,9 +204,9 @@ static void extend_run(struct run *run, u64 address, u64 bits)
 void byte_set_each_run(const struct byte_set *set, void (*visit)(void *context, u64 start, u64 end),
                        void *context)
 {
-    AUTO_ARRFREE struct set_page *pages = NULL;
+    AUTO_ARRFREE struct set_page *pages = nullptr;
     struct run run = {.visit = visit, .context = context};
-    u64 lines[PAGE_LINES] = {0};
+    u64 lines[PAGE_LINES] = {};
 
     for (u64 i = 0; i < set->capacity; i++) {
         if (set->slots[i].stored)

@@ -50,13 +50,13 @@ static inline struct set_page *byte_set_slot(const struct byte_set *set, u32 spa
     return page;
 }
 
-/* NULL if the line has no word. */
+/* nullptr if the line has no word. */
 static inline u64 *set_page_line(const struct set_page *page, u64 line)
 {
     if (page->stored == EVERY_BIT)
         return &page->lines[line];
     if (!(page->stored >> line & 1))
-        return NULL;
+        return nullptr;
     line = page->stored & ((1UL << line) - 1);
     return &page->lines[line ? __builtin_popcountl(line) : 0];
 }
@@ -71,14 +71,14 @@ static inline u64 *byte_set_line(const struct byte_set *set, u32 space, u64 addr
 {
     return set->slots ? set_page_line(byte_set_slot(set, space, address / SET_PAGE),
                                       address % SET_PAGE / SET_LINE)
-                      : NULL;
+                      : nullptr;
 }
 
-static inline __attribute__((always_inline)) void byte_set_add(struct byte_set *set, u32 space,
-                                                               u64 address, u64 size)
+[[gnu::always_inline]] static inline void byte_set_add(struct byte_set *set, u32 space, u64 address,
+                                                       u64 size)
 {
     u64 *line =
-        size - 1 < SET_LINE - address % SET_LINE ? byte_set_line(set, space, address) : NULL;
+        size - 1 < SET_LINE - address % SET_LINE ? byte_set_line(set, space, address) : nullptr;
     u64 bits = line ? line_bits(address, size) : 0;
 
     if (line && (*line & bits) == bits)

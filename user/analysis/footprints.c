@@ -22,7 +22,7 @@ static void join(struct by_thread **sums, struct footprint_part *part)
 
     if (index < 0) {
         hmput(*sums, key, *part);
-        part->touched = (struct byte_set){0};
+        part->touched = (struct byte_set){};
         return;
     }
     sum = &(*sums)[index].value;
@@ -37,7 +37,7 @@ static void join_merged_copy(struct by_thread **sums, const struct footprint_par
     struct footprint_part copy = *part;
 
     copy.pid = copy.tid = 0;
-    copy.touched = (struct byte_set){0};
+    copy.touched = (struct byte_set){};
     byte_set_add_all(&copy.touched, &part->touched);
     join(sums, &copy);
 }

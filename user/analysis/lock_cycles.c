@@ -8,7 +8,7 @@
 #include "user/base/containers.h"
 #include "user/base/memory.h"
 
-#define MAX_WORK 100000000
+#define MAX_WORK 100'000'000
 #define MAX_CYCLE_LENGTH 4096
 
 struct edge {
@@ -37,7 +37,7 @@ struct search {
     struct order_cycle *cycles;
     struct {
         u64 key;
-    } * covered;
+    } *covered;
     u32 visit;
     u64 work;
     bool must_be_certain, was_cut_short;
@@ -63,7 +63,7 @@ static void build_graph(struct search *search)
     }
     each (edge, search->edges) {
         while (arrlenu(search->vertices) <= MAX(edge->held.lock, wanted_lock(edge)))
-            arrput(search->vertices, (struct vertex){0});
+            arrput(search->vertices, (struct vertex){});
         search->vertices[edge->held.lock].live_out++;
         search->vertices[wanted_lock(edge)].live_in++;
         arrput(search->vertices[edge->held.lock].out, edge);
@@ -74,7 +74,7 @@ static void build_graph(struct search *search)
 /* A lock with no way in or no way out is on no cycle. In a sound program that leaves nothing. */
 static void trim(struct search *search)
 {
-    AUTO_ARRFREE struct vertex **pending = NULL;
+    AUTO_ARRFREE struct vertex **pending = nullptr;
 
     each (vertex, search->vertices)
         arrput(pending, vertex);
@@ -138,7 +138,7 @@ static struct late_gate *late_gates_of(struct search *search, const struct order
 {
     u64 key = late_gate_key(witness->thread, witness->period);
 
-    return search->order->late_gates ? hmget(search->order->late_gates, key) : NULL;
+    return search->order->late_gates ? hmget(search->order->late_gates, key) : nullptr;
 }
 
 static bool late_gate_excludes(struct search *search, struct choice one, struct choice other)
@@ -192,7 +192,7 @@ static bool some_witness_overlaps_start(struct search *search, const struct edge
 
 static void measure_distances(struct search *search, u32 furthest)
 {
-    AUTO_ARRFREE struct vertex **queue = NULL;
+    AUTO_ARRFREE struct vertex **queue = nullptr;
 
     arrput(queue, &search->vertices[search->path->edge->held.lock]);
     queue[0]->visit = ++search->visit;
@@ -248,7 +248,7 @@ static bool extend(struct search *search, u32 allowed)
         search->work++;
         each (witness, !found && next->visit == search->visit && waits_for(last, *edge)
                            ? (*edge)->dependency->witnesses
-                           : NULL) {
+                           : nullptr) {
             if (!fits_path(search, (struct choice){*edge, witness}))
                 continue;
             arrput(search->path, ((struct choice){*edge, witness}));

@@ -101,7 +101,7 @@ static void report_deadlock(struct lock_model *model, struct lock_thread **cycle
 bool lock_model_find_deadlocks(struct lock_model *model, struct lock_thread *const *suspects,
                                u64 before_ns)
 {
-    AUTO_ARRFREE struct lock_thread **path = NULL;
+    AUTO_ARRFREE struct lock_thread **path = nullptr;
     ptrdiff_t known = arrlen(model->profile->findings);
 
     model->deadlock_visit++;
@@ -132,13 +132,13 @@ static const char *doubt_about(const struct lock_model *model, const struct orde
 struct finding *lock_model_find_inversions(struct lock_model *model)
 {
     AUTO_ARRFREE struct order_cycle *cycles = lock_order_cycles(&model->order);
-    struct finding *findings = NULL;
+    struct finding *findings = nullptr;
 
     each (cycle, cycles) {
         struct finding finding = {.kind = cycle->is_certain ? FINDING_INVERSION
                                                             : FINDING_POSSIBLE_INVERSION,
                                   .count = 1,
-                                  .doubt = cycle->is_certain ? NULL : doubt_about(model, cycle)};
+                                  .doubt = cycle->is_certain ? nullptr : doubt_about(model, cycle)};
 
         each (step, cycle->steps) {
             const struct lock_thread *thread = model->threads[step->witness.thread];

@@ -88,7 +88,7 @@ struct hold *hold_of(const struct lock_thread *thread, const struct lock_state *
         if (thread->holds[i].lock == lock)
             return &thread->holds[i];
     }
-    return NULL;
+    return nullptr;
 }
 
 static void drop_hold(struct lock_thread *thread, struct hold *hold)
@@ -120,7 +120,7 @@ void lock_model_renew(struct lock_state *lock)
 static u32 order_id_of(struct lock_model *model, struct lock_state *lock)
 {
     if (!model->by_order_id)
-        arrput(model->by_order_id, NULL);
+        arrput(model->by_order_id, nullptr);
     if (!lock->order_id) {
         lock->order_id = arrlen(model->by_order_id);
         arrput(model->by_order_id, lock);
@@ -132,8 +132,8 @@ static void stop_waiting(struct lock_thread *thread)
 {
     if (thread->awaited)
         leave_list(thread->awaited->waiters, thread);
-    thread->awaited = NULL;
-    thread->assumed_holder = NULL;
+    thread->awaited = nullptr;
+    thread->assumed_holder = nullptr;
     thread->is_deadlocked = false;
 }
 
@@ -231,7 +231,7 @@ void lock_model_acquire(struct lock_model *model, const struct lock_action *acti
     hold = hold_of(thread, lock);
     if (hold && hold->span != action->span) {
         drop_hold(thread, hold);
-        hold = NULL;
+        hold = nullptr;
     }
     if (wait_ns >= 0 &&
         !(hold && !is_shared && (succeeded || can_wait_for_ever(action->operation)))) {
@@ -263,7 +263,7 @@ static struct finding_step step_of(const struct lock_thread *thread, const struc
 {
     return (struct finding_step){.pid = thread->pid,
                                  .tid = thread->tid,
-                                 .held = hold ? hold->lock->shown : NULL,
+                                 .held = hold ? hold->lock->shown : nullptr,
                                  .held_stack = hold ? hold->stack : 0};
 }
 
@@ -313,7 +313,7 @@ static void end_hold(struct lock_model *model, const struct lock_action *action,
         MIN((double)(action->times.preempted_ns - hold->times.preempted_ns) / wall_ns, 1 - blocked);
     double idle =
         MAX(blocked - (double)(action->thread->lock_wait_ns - hold->lock_wait_ns) / wall_ns, 0);
-    struct lock_user blame = {0};
+    struct lock_user blame = {};
 
     if (hold->is_counted) {
         lock->tallies[action->tally].hold_ns += hold_ns;
@@ -335,7 +335,7 @@ static void end_hold(struct lock_model *model, const struct lock_action *action,
     blame.preempted_ns = (u64)((double)blame.ns * preempted);
     if (blame.count)
         blame_holder(model, action, hold, blame, (u64)((double)longest_wait_ns * idle));
-    action->thread->blamed_for = blame.count ? lock : NULL;
+    action->thread->blamed_for = blame.count ? lock : nullptr;
     drop_hold(action->thread, hold);
 }
 
@@ -412,7 +412,7 @@ void lock_model_hand_over(struct lock_model *model, const struct lock_action *ho
     if (!waiter->wait_is_counted || holder->thread->blamed_for == holder->lock)
         return;
     blame_holder(
-        model, holder, NULL,
+        model, holder, nullptr,
         (struct lock_user){.count = weight,
                            .ns = wait_ns * weight,
                            .blocked_ns = blocked_ns * weight,
@@ -425,7 +425,7 @@ void lock_model_lose_sight(struct lock_thread *thread)
 {
     while (arrlen(thread->holds))
         drop_hold(thread, &arrlast(thread->holds));
-    thread->blamed_for = NULL;
+    thread->blamed_for = nullptr;
     thread->wait_is_operation = false;
     if (!thread->is_asleep)
         stop_waiting(thread);
@@ -434,7 +434,7 @@ void lock_model_lose_sight(struct lock_thread *thread)
 void lock_model_end_thread(struct lock_model *model, struct lock_thread *thread,
                            bool by_its_own_doing)
 {
-    each (hold, by_its_own_doing && !model->has_losses ? thread->holds : NULL) {
+    each (hold, by_its_own_doing && !model->has_losses ? thread->holds : nullptr) {
         struct finding finding = {.kind = hold->lock->is_robust ? FINDING_OWNER_DIED
                                                                 : FINDING_EXITED_HOLDING,
                                   .count = 1};

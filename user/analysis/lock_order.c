@@ -36,7 +36,7 @@ u32 lock_order_with(struct lock_order *order, u32 set, struct order_hold hold)
     if (id || is_full(order))
         return id;
     if (!order->sets)
-        arrput(order->sets, (struct held_set){0});
+        arrput(order->sets, (struct held_set){});
     id = arrlen(order->sets);
     arrput(order->sets, key);
     hmput(order->set_index, key, id);
@@ -96,7 +96,7 @@ void lock_order_release_unseen(struct lock_order *order, u32 lock, u32 thread, u
 
 struct order_step *lock_order_steps(const struct lock_order *order)
 {
-    struct order_step *steps = NULL;
+    struct order_step *steps = nullptr;
 
     each (dependency, order->dependencies) {
         each_ordered_set(set, order, dependency)

@@ -23,11 +23,11 @@ struct mapped_space {
 static struct interval **space_of(struct mapping_history *history, u32 pid)
 {
     if (!history->versions)
-        arrput(history->versions, (struct mapping_version){0});
+        arrput(history->versions, (struct mapping_version){});
     if (hmgeti(history->spaces, pid) < 0) {
-        struct interval *intervals = NULL;
+        struct interval *intervals = nullptr;
 
-        arrput(intervals, (struct interval){0});
+        arrput(intervals, (struct interval){});
         hmput(history->spaces, pid, intervals);
     }
     return &hmgetp(history->spaces, pid)->value;
@@ -87,7 +87,7 @@ void history_add(struct mapping_history *history, u32 pid, struct mapped mapped)
 
 void history_fork(struct mapping_history *history, u32 parent, u32 child)
 {
-    struct interval *copy = NULL, **space = space_of(history, parent);
+    struct interval *copy = nullptr, **space = space_of(history, parent);
 
     each (interval, *space)
         arrput(copy, *interval);

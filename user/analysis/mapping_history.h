@@ -8,7 +8,7 @@
 struct mapped {
     u64 start, end;
     u64 since, until;
-    const char *name;         /* compared by address; NULL if it is not known */
+    const char *name;         /* compared by address; nullptr if it is not known */
     u64 base;                 /* of a file: where its offset 0 would be */
     u64 area_start, area_end; /* of the last mapping that the kernel reported here */
 };

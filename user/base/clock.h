@@ -9,7 +9,7 @@
 #define SECOND 1000000000UL
 
 /* The same clock as BPF's. */
-static inline u64 now_ns(void)
+static inline u64 now_ns()
 {
     struct timespec now;
 

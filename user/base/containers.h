@@ -24,7 +24,7 @@ static inline void release_vector(void *variable)
     arrfree(*(void **)variable);
 }
 
-#define AUTO_ARRFREE __attribute__((cleanup(release_vector)))
+#define AUTO_ARRFREE [[gnu::cleanup(release_vector)]]
 
 /* These three are for elements whose first member is a u64 key. */
 int compare_keys(const void *a, const void *b);

@@ -1,13 +1,11 @@
 #pragma once
 
-#include <stdbool.h>
-
 /* Filled where a failure happens, and printed only in user/cli. */
 struct error {
     char message[1024];
 };
 
 /* Both return false, so that a caller can `return fail(...)`. */
-__attribute__((format(printf, 2, 3))) bool fail(struct error *error, const char *format, ...);
+[[gnu::format(printf, 2, 3)]] bool fail(struct error *error, const char *format, ...);
 /* Appends the text of errno. */
-__attribute__((format(printf, 2, 3))) bool fail_errno(struct error *error, const char *format, ...);
+[[gnu::format(printf, 2, 3)]] bool fail_errno(struct error *error, const char *format, ...);

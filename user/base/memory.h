@@ -1,4 +1,4 @@
-/* Allocation that never returns NULL, and resources that are tied to a scope. */
+/* Allocation that never returns nullptr, and resources that are tied to a scope. */
 #pragma once
 
 #include <libiberty/libiberty.h>
@@ -27,14 +27,14 @@ static inline void release_file(FILE **file)
         fclose(*file);
 }
 
-#define AUTO_FREE __attribute__((cleanup(release_memory)))
-#define AUTO_CLOSE __attribute__((cleanup(release_fd)))
-#define AUTO_FCLOSE __attribute__((cleanup(release_file)))
+#define AUTO_FREE [[gnu::cleanup(release_memory)]]
+#define AUTO_CLOSE [[gnu::cleanup(release_fd)]]
+#define AUTO_FCLOSE [[gnu::cleanup(release_file)]]
 
 /* Hands a scoped pointer over to a new owner. */
 #define TAKE(variable)                                                                             \
     ({                                                                                             \
         typeof(variable) taken = (variable);                                                       \
-        (variable) = NULL;                                                                         \
+        (variable) = nullptr;                                                                      \
         taken;                                                                                     \
     })

@@ -33,7 +33,7 @@ char *suggestions_text(struct suggestion *suggestions)
 {
     const char *best[MAX_SUGGESTIONS];
     size_t count = 0;
-    char *text = NULL;
+    char *text = nullptr;
 
     arrsort(suggestions, compare_suggestions);
     each (suggestion, suggestions) {
@@ -41,7 +41,7 @@ char *suggestions_text(struct suggestion *suggestions)
             best[count++] = suggestion->name;
     }
     for (size_t i = 0; i < count; i++)
-        text = i ? reconcat(text, text, i + 1 < count ? ", " : " or ", best[i], NULL)
+        text = i ? reconcat(text, text, i + 1 < count ? ", " : " or ", best[i], nullptr)
                  : xstrdup(best[i]);
     each (suggestion, suggestions)
         free(suggestion->name);

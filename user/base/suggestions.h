@@ -13,5 +13,5 @@ struct suggestion {
 /* Adds `shown` if `name` is like what was typed. */
 void suggest_if_near(const char *typed, const char *name, const char *shown,
                      struct suggestion **suggestions);
-/* Consumes the vector. Returns "a, b or c" for the best few, or NULL if there is none. */
+/* Consumes the vector. Returns "a, b or c" for the best few, or nullptr if there is none. */
 char *suggestions_text(struct suggestion *suggestions);

@@ -12,7 +12,7 @@
 static size_t printable_length(const char *text, int *width)
 {
     static locale_t utf8;
-    mbstate_t state = {0};
+    mbstate_t state = {};
     wchar_t character = 0;
     locale_t previous;
     size_t length;
@@ -21,7 +21,7 @@ static size_t printable_length(const char *text, int *width)
     if ((unsigned char)*text < 0x80)
         return *text >= ' ' && *text != 0x7f;
     if (!utf8)
-        utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+        utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
     previous = uselocale(utf8);
     length = mbrtowc(&character, text, strnlen(text, 4), &state);
     *width = wcwidth(character);
@@ -137,7 +137,7 @@ size_t text_distance(const char *a, const char *b, size_t limit)
 
 struct short_text text_count(u64 count)
 {
-    struct short_text out = {0};
+    struct short_text out = {};
     char digits[24], *end = out.text;
     int length = snprintf(digits, sizeof digits, "%lu", count);
 
@@ -164,17 +164,17 @@ static struct short_text scaled(double value, double step, const char *const *un
 
 struct short_text text_duration(u64 ns)
 {
-    return scaled((double)ns, 1000, (const char *const[]){"ns", "µs", "ms", "s", NULL});
+    return scaled((double)ns, 1000, (const char *const[]){"ns", "µs", "ms", "s", nullptr});
 }
 
 struct short_text text_cycles(double cycles)
 {
-    return scaled(cycles, 1000, (const char *const[]){"cy", "kcy", "Mcy", "Gcy", NULL});
+    return scaled(cycles, 1000, (const char *const[]){"cy", "kcy", "Mcy", "Gcy", nullptr});
 }
 
 struct short_text text_bytes(u64 bytes)
 {
-    return scaled((double)bytes, 1024, (const char *const[]){"B", "KiB", "MiB", "GiB", NULL});
+    return scaled((double)bytes, 1024, (const char *const[]){"B", "KiB", "MiB", "GiB", nullptr});
 }
 
 struct short_text text_percent(double part, double whole)

@@ -63,8 +63,8 @@ static bool read_segments(struct binary *binary, const char *path, struct error 
 static void read_dynamic_section(struct binary *binary)
 {
     GElf_Shdr header;
-    Elf_Scn *section = binary_next_section(binary, NULL, SHT_DYNAMIC, &header);
-    Elf_Data *data = section ? elf_getdata(section, NULL) : NULL;
+    Elf_Scn *section = binary_next_section(binary, nullptr, SHT_DYNAMIC, &header);
+    Elf_Data *data = section ? elf_getdata(section, nullptr) : nullptr;
     bool needs_libraries = false, is_program = !binary->position_independent;
     GElf_Dyn entry;
 
@@ -89,14 +89,14 @@ static bool load(struct binary *binary, const char *path, const char *known_as, 
         return fail_errno(error, "cannot open %s", known_as);
     elf_version(EV_CURRENT);
     if (S_ISREG(status.st_mode))
-        binary->elf = elf_begin(binary->fd, ELF_C_READ_MMAP, NULL);
+        binary->elf = elf_begin(binary->fd, ELF_C_READ_MMAP, nullptr);
     if (!check_header(binary, known_as, error) || !read_segments(binary, known_as, error))
         return false;
     read_dynamic_section(binary);
     binary->dwfl = dwfl_begin(&dwfl_callbacks);
     binary->dwfl_module = dwfl_report_elf(binary->dwfl, binary->name, known_as,
                                           fcntl(binary->fd, F_DUPFD_CLOEXEC, 0), 0, true);
-    if (!binary->dwfl_module || dwfl_report_end(binary->dwfl, NULL, NULL))
+    if (!binary->dwfl_module || dwfl_report_end(binary->dwfl, nullptr, nullptr))
         return fail(error, "cannot read %s: %s", known_as, dwfl_errmsg(-1));
     return true;
 }
@@ -109,7 +109,7 @@ struct binary *binary_create(const char *path, const char *known_as, struct erro
     if (load(binary, path, known_as, error))
         return binary;
     binary_destroy(binary);
-    return NULL;
+    return nullptr;
 }
 
 void binary_destroy(struct binary *binary)
@@ -136,7 +136,7 @@ const struct segment *binary_segment(const struct binary *binary, u64 address)
         if (address - segment->address < segment->memory_size)
             return segment;
     }
-    return NULL;
+    return nullptr;
 }
 
 struct cursor binary_cursor(const struct binary *binary, u64 address)
@@ -169,7 +169,7 @@ Elf_Scn *binary_next_section(const struct binary *binary, Elf_Scn *section, u32 
         if (gelf_getshdr(section, header) && header->sh_type == type)
             return section;
     }
-    return NULL;
+    return nullptr;
 }
 
 const char *binary_section_name(const struct binary *binary, const GElf_Shdr *header)
@@ -183,10 +183,10 @@ const char *binary_section_name(const struct binary *binary, const GElf_Shdr *he
 
 Elf_Scn *binary_section(const struct binary *binary, const char *name, GElf_Shdr *header)
 {
-    for (Elf_Scn *section = NULL; (section = elf_nextscn(binary->elf, section));) {
+    for (Elf_Scn *section = nullptr; (section = elf_nextscn(binary->elf, section));) {
         if (gelf_getshdr(section, header) && header->sh_type != SHT_NOBITS &&
             !strcmp(binary_section_name(binary, header), name))
             return section;
     }
-    return NULL;
+    return nullptr;
 }

@@ -19,7 +19,7 @@ struct binary {
     const u8 *image;
     size_t image_size;
     struct segment *segments;
-    const char *soname;                       /* or NULL */
+    const char *soname;                       /* or nullptr */
     u64 thread_local_used, thread_local_size; /* without and with room for its alignment */
     u64 thread_local_depth; /* a program's block begins this far below the thread pointer */
     u64 global_offset_table;
@@ -49,7 +49,7 @@ struct cursor binary_cursor(const struct binary *binary, u64 address);
 bool binary_is_code(const struct binary *binary, u64 address);
 /* `address` must be code. */
 u64 binary_file_offset(const struct binary *binary, u64 address);
-/* The next section of that type after `section` (NULL for the first), with its header. */
+/* The next section of that type after `section` (nullptr for the first), with its header. */
 Elf_Scn *binary_next_section(const struct binary *binary, Elf_Scn *section, u32 type,
                              GElf_Shdr *header);
 const char *binary_section_name(const struct binary *binary, const GElf_Shdr *header);

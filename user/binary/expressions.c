@@ -54,10 +54,10 @@ static bool take(struct compiler *compiler, const char *token)
 
 static void add_choice(char **choices, const char *name)
 {
-    AUTO_FREE char *printable = name ? text_printable(name) : NULL;
+    AUTO_FREE char *printable = name ? text_printable(name) : nullptr;
 
     if (name && (!*choices || strlen(*choices) < MAX_CHOICES_BYTES))
-        *choices = reconcat(*choices, *choices ?: "", *choices ? ", " : "", printable, NULL);
+        *choices = reconcat(*choices, *choices ?: "", *choices ? ", " : "", printable, nullptr);
 }
 
 static void start_from(struct compiler *compiler, struct parameter start)
@@ -75,7 +75,7 @@ static void start_from(struct compiler *compiler, struct parameter start)
 static bool take_start(struct compiler *compiler, struct binary *binary,
                        const struct signature *signature)
 {
-    AUTO_FREE char *name = take_name(compiler), *choices = NULL;
+    AUTO_FREE char *name = take_name(compiler), *choices = nullptr;
     char *end = name;
     u64 index =
         text_starts_with(name, "arg") && isdigit((u8)name[3]) ? strtoul(name + 3, &end, 10) : ~0UL;
@@ -192,15 +192,15 @@ static bool follow(struct compiler *compiler, const char *end)
 
 static bool take_field(struct compiler *compiler, const char *end)
 {
-    AUTO_FREE char *name = take_name(compiler), *choices = NULL;
-    AUTO_ARRFREE struct declared *members = NULL;
+    AUTO_FREE char *name = take_name(compiler), *choices = nullptr;
+    AUTO_ARRFREE struct declared *members = nullptr;
 
     if ((is_tagged(compiler, DW_TAG_pointer_type) || is_reference(compiler)) &&
         !follow(compiler, end))
         return false;
     if (!compiler->has_type || !type_is_record(&compiler->type))
         return fail_at(compiler, end, "has no fields");
-    type_members(&(int){0}, &compiler->type, 0, 0, &members);
+    type_members(&(int){}, &compiler->type, 0, 0, &members);
     /* A class's own member hides that of its base, which is listed before it. */
     for (ptrdiff_t i = arrlen(members) - 1; i >= 0; i--) {
         if (strcmp(members[i].name, name) != 0)
@@ -276,7 +276,7 @@ static bool take_format(struct compiler *compiler)
                          : *name == 'x' ? FORMAT_HEXADECIMAL
                          : *name == 'u' ? FORMAT_UNSIGNED
                                         : FORMAT_SIGNED;
-    expression->bits = strtoul(name + 1, NULL, 10);
+    expression->bits = strtoul(name + 1, nullptr, 10);
     return true;
 }
 
@@ -318,7 +318,7 @@ bool expression_compile(struct binary *binary, const struct signature *signature
         .expression = expression, .error = error, .at = text, .word = binary->word};
     bool has_star = take(&compiler, "*"), succeeded;
 
-    *expression = (struct expression){0};
+    *expression = (struct expression){};
     compiler.text = compiler.at;
     succeeded = take_start(&compiler, binary, signature);
     while (succeeded) {
@@ -350,5 +350,5 @@ const char *expression_enumerator(const struct expression *expression, u64 value
             !((number ^ value) & mask))
             return dwarf_diename(&die);
     }
-    return NULL;
+    return nullptr;
 }

@@ -17,7 +17,7 @@ enum value_format {
 
 struct expression {
     struct value_recipe recipe;
-    const char *why_not; /* NULL if it can be read */
+    const char *why_not; /* nullptr if it can be read */
     enum value_format format;
     u64 constant;        /* to add to what the recipe gives */
     u32 first_bit, bits; /* of that sum */
@@ -29,5 +29,5 @@ bool expression_compile(struct binary *binary, const struct signature *signature
                         struct expression *expression, struct error *error);
 /* The length of the text without its format. */
 size_t expression_name_length(const char *text);
-/* NULL if the enumeration has no name for it. */
+/* nullptr if the enumeration has no name for it. */
 const char *expression_enumerator(const struct expression *expression, u64 value);

@@ -64,9 +64,9 @@ void binary_inlined_calls(struct binary *binary, const struct pattern *pattern,
     struct search search = {.pattern = pattern, .calls = calls};
     Dwarf_Addr bias;
     Dwarf *dwarf = dwfl_module_getdwarf(binary->dwfl_module, &bias);
-    Dwarf_CU *next = NULL;
+    Dwarf_CU *next = nullptr;
 
-    while (dwarf && !dwarf_get_units(dwarf, next, &next, NULL, NULL, &search.unit, NULL)) {
+    while (dwarf && !dwarf_get_units(dwarf, next, &next, nullptr, nullptr, &search.unit, nullptr)) {
         bool is_searched = dwarf_dieoffset(&search.unit) < MAX_BYTES_SEARCHED;
 
         each (match, matches)

@@ -58,7 +58,7 @@ static char *path_of_group(const char *path, const struct declared *group, ptrdi
     ptrdiff_t named = 1;
 
     for (; named < count && strlen(names) + strlen(group[named].name) < MAX_NAME; named++)
-        names = reconcat(names, names, "|", group[named].name, NULL);
+        names = reconcat(names, names, "|", group[named].name, nullptr);
     whole = xasprintf(count > 1 ? "%s.{%s%s}" : "%s.%s%s", path, names, named < count ? "|…" : "");
     free(names);
     return whole;
@@ -70,8 +70,8 @@ static u32 divide(struct builder *builder, Dwarf_Die *type, const char *path, u6
 static u32 divide_record(struct builder *builder, Dwarf_Die *type, const char *path, u64 offset,
                          u64 size, int nesting)
 {
-    AUTO_ARRFREE struct declared *declared = NULL;
-    struct member *members = NULL;
+    AUTO_ARRFREE struct declared *declared = nullptr;
+    struct member *members = nullptr;
 
     type_members(&builder->entries, type, 0, nesting, &declared);
     /* Some members may be missing, and a union would then be named after the others. */
@@ -80,7 +80,7 @@ static u32 divide_record(struct builder *builder, Dwarf_Die *type, const char *p
     arrsort(declared, compare_declared);
     for (ptrdiff_t i = 0, next; i < arrlen(declared) && declared[i].start < size; i = next) {
         struct member member = {declared[i].start, declared[i].end, NO_PART};
-        AUTO_FREE char *deeper = NULL;
+        AUTO_FREE char *deeper = nullptr;
 
         for (next = i + 1; next < arrlen(declared) && declared[next].start < member.end; next++)
             member.end = MAX(member.end, declared[next].end);
@@ -101,14 +101,14 @@ static u32 divide_record(struct builder *builder, Dwarf_Die *type, const char *p
 static u32 divide_array(struct builder *builder, Dwarf_Die *type, const char *path, u64 offset,
                         u64 size, int nesting)
 {
-    AUTO_FREE char *deeper = concat(path, "[]", NULL);
+    AUTO_FREE char *deeper = concat(path, "[]", nullptr);
     struct layout_part array = {.size = size};
     Dwarf_Die element, dimension;
 
     if (!type_of(type, &element) || dwarf_child(type, &dimension))
         return NO_PART;
     for (int i = 0; i < MAX_TYPE_NESTING && !dwarf_siblingof(&dimension, &dimension); i++)
-        deeper = reconcat(deeper, deeper, "[]", NULL);
+        deeper = reconcat(deeper, deeper, "[]", nullptr);
     array.stride = type_size(&element);
     if (array.stride && array.stride <= size)
         array.element = divide(builder, &element, deeper, offset, array.stride, nesting + 1);
@@ -130,20 +130,20 @@ static u32 divide(struct builder *builder, Dwarf_Die *type, const char *path, u6
 struct layout *layout_create(struct binary *binary, const struct symbol *variable,
                              bool is_thread_local, u64 used_at)
 {
-    struct builder builder = {0};
+    struct builder builder = {};
     Dwarf_Die entry, type;
 
     if (variable->size >= MAX_TYPE_SIZE ||
         !binary_variable_entry(binary, variable, is_thread_local, used_at, &entry) ||
         !type_of(&entry, &type))
-        return NULL;
+        return nullptr;
     builder.layout = NEW(struct layout);
-    add_part(builder.layout, (struct layout_part){0});
+    add_part(builder.layout, (struct layout_part){});
     builder.layout->root = divide(&builder, &type, "", 0, variable->size, 0);
     if (builder.layout->root)
         return builder.layout;
     layout_destroy(builder.layout);
-    return NULL;
+    return nullptr;
 }
 
 void layout_destroy(struct layout *layout)

@@ -17,7 +17,7 @@ struct layout {
 };
 
 /*
- * NULL unless it has fields. Only so much of a large file is searched, but always the unit of
+ * nullptr unless it has fields. Only so much of a large file is searched, but always the unit of
  * `used_at`, which is code that uses the variable.
  */
 struct layout *layout_create(struct binary *binary, const struct symbol *variable,

@@ -17,7 +17,7 @@ struct line_table {
 static struct line_table *line_table(struct binary *binary)
 {
     struct line_table *table = binary->lines;
-    Dwarf_CU *next = NULL;
+    Dwarf_CU *next = nullptr;
     Dwarf_Die unit;
     Dwarf *dwarf;
 
@@ -25,7 +25,7 @@ static struct line_table *line_table(struct binary *binary)
         return table;
     table = binary->lines = NEW(struct line_table);
     dwarf = dwfl_module_getdwarf(binary->dwfl_module, &table->bias);
-    while (dwarf && !dwarf_get_units(dwarf, next, &next, NULL, NULL, &unit, NULL)) {
+    while (dwarf && !dwarf_get_units(dwarf, next, &next, nullptr, nullptr, &unit, nullptr)) {
         Dwarf_Addr base, start, end;
 
         for (ptrdiff_t at = 0; (at = dwarf_ranges(&unit, at, &base, &start, &end)) > 0;) {
@@ -52,7 +52,7 @@ static struct unit_range *range_at(struct binary *binary, u64 address)
     ptrdiff_t index = arrfloor(table->ranges, address - table->bias);
 
     return index >= 0 && address - table->bias < table->ranges[index].end ? &table->ranges[index]
-                                                                          : NULL;
+                                                                          : nullptr;
 }
 
 bool binary_unit_at(struct binary *binary, u64 address, Dwarf_Die *unit)
@@ -72,7 +72,7 @@ bool binary_source_line(struct binary *binary, u64 address, struct source_line *
     if (!range)
         return false;
     found = dwarf_getsrc_die(&range->unit, address - binary->lines->bias);
-    line->path = found ? dwarf_linesrc(found, NULL, NULL) : NULL;
+    line->path = found ? dwarf_linesrc(found, nullptr, nullptr) : nullptr;
     line->unit = dwarf_diename(&range->unit) ?: "";
     return line->path && !dwarf_lineno(found, &line->number);
 }

@@ -8,7 +8,7 @@
 
 static char *demangle(const char *symbol, int options)
 {
-    AUTO_FREE char *demangled = NULL;
+    AUTO_FREE char *demangled = nullptr;
 
     if (text_starts_with(symbol, "_Z") || text_starts_with(symbol, "_R"))
         demangled = cplus_demangle(symbol, DMGL_AUTO | DMGL_ANSI | options);

@@ -52,7 +52,7 @@ struct parameter conventional_argument(const struct binary *binary, u32 index)
                               .number = (s64)(index - in_registers + 1) * binary->word};
 }
 
-struct parameter conventional_result(void)
+struct parameter conventional_result()
 {
     return (struct parameter){
         .name = "ret", .place = PLACE_REGISTERS, .registers = {R_AX, R_UNKNOWN}};
@@ -97,7 +97,7 @@ static bool may_be_passed_by_reference(Dwarf_Die *record, int *entries)
 
 static void classify(Dwarf_Die *type, u64 offset, int nesting, int *entries, u8 classes[2])
 {
-    AUTO_ARRFREE struct declared *members = NULL;
+    AUTO_ARRFREE struct declared *members = nullptr;
     u64 size = type_size(type);
     u32 encoding = type_encoding(type);
     u8 class = CLASS_INTEGER;
@@ -133,7 +133,7 @@ static enum word_class classify_words(const struct convention *convention, Dwarf
     bool is_record = type_is_record(type);
     u8 whole;
 
-    classify(type, 0, 0, &(int){0}, classes);
+    classify(type, 0, 0, &(int){}, classes);
     whole = MAX(classes[0], classes[1]);
     if (!whole || (is_record && !convention->passes_records))
         return CLASS_UNKNOWN;
@@ -144,7 +144,7 @@ static enum word_class classify_words(const struct convention *convention, Dwarf
 
 static void place_by_convention(struct convention *convention, struct parameter *parameter)
 {
-    u8 classes[2] = {0};
+    u8 classes[2] = {};
     u8 whole =
         parameter->has_type ? classify_words(convention, &parameter->type, classes) : CLASS_UNKNOWN;
     u32 integers = (classes[0] == CLASS_INTEGER) + (classes[1] == CLASS_INTEGER);
@@ -191,7 +191,7 @@ static void skip_hidden_pointer(struct convention *convention)
 
 static void place_result(struct convention *convention, struct parameter *result)
 {
-    u8 classes[2] = {0};
+    u8 classes[2] = {};
     u8 whole = classify_words(convention, &result->type, classes);
     bool is_record = type_is_record(&result->type);
 
@@ -226,9 +226,9 @@ static bool is_register(const Dwarf_Op *op)
 
 static bool holds_an_argument(u8 reg, u32 word)
 {
-    return reg == R_UNKNOWN ||
-           (word == sizeof(u64) ? memchr(argument_registers, reg, sizeof argument_registers) != NULL
-                                : reg <= R_DX);
+    return reg == R_UNKNOWN || (word == sizeof(u64) ? memchr(argument_registers, reg,
+                                                             sizeof argument_registers) != nullptr
+                                                    : reg <= R_DX);
 }
 
 /* One register, or one for each word. */
@@ -381,8 +381,8 @@ static bool may_have_own_convention(Dwarf_Die *function, Dwarf_Die *unit, u32 wo
 struct signature binary_signature(struct binary *binary, u64 function)
 {
     const struct symbol *symbol = symbol_starting_at(binary_functions(binary), function);
-    const char *suffix = symbol ? strchr(symbol->name, '.') : NULL;
-    AUTO_ARRFREE struct ordered_parameter *list = NULL;
+    const char *suffix = symbol ? strchr(symbol->name, '.') : nullptr;
+    AUTO_ARRFREE struct ordered_parameter *list = nullptr;
     struct signature signature = {.result = conventional_result()};
     struct convention convention = {.word = binary->word};
     Dwarf_Die die, unit;
@@ -390,7 +390,7 @@ struct signature binary_signature(struct binary *binary, u64 function)
 
     /* Assemblers describe their functions too, as having no parameters. */
     if (!binary_function_entry(binary, &function, &die) || !begins_at(&die, function) ||
-        dwarf_srclang(dwarf_diecu(&die, &unit, NULL, NULL)) == DW_LANG_Mips_Assembler)
+        dwarf_srclang(dwarf_diecu(&die, &unit, nullptr, nullptr)) == DW_LANG_Mips_Assembler)
         return signature;
     is_rewritten = attribute_of(&die, DW_AT_calling_convention) > DW_CC_program ||
                    (suffix && (strstr(suffix, ".isra") || strstr(suffix, ".part")));

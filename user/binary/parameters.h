@@ -12,7 +12,7 @@ enum parameter_place {
 };
 
 struct parameter {
-    const char *name; /* or NULL */
+    const char *name; /* or nullptr */
     bool has_type;
     Dwarf_Die type;
     enum parameter_place place;
@@ -31,4 +31,4 @@ struct signature {
 struct signature binary_signature(struct binary *binary, u64 function);
 /* Where the calling convention has an argument, if all before it are words. */
 struct parameter conventional_argument(const struct binary *binary, u32 index);
-struct parameter conventional_result(void);
+struct parameter conventional_result();

@@ -29,7 +29,7 @@ static const char *place_separator(const char *text)
 {
     const char *colon = text + strcspn(text, ":[(<");
 
-    return *colon == ':' && colon != text && colon[1] != ':' ? colon : NULL;
+    return *colon == ':' && colon != text && colon[1] != ':' ? colon : nullptr;
 }
 
 struct pattern pattern_create(const char *text)
@@ -37,7 +37,7 @@ struct pattern pattern_create(const char *text)
     const char *trimmed = text + strspn(text, " \t"), *colon = place_separator(trimmed);
     struct pattern pattern = {
         .text = xstrdup(text),
-        .place = colon ? xstrndup(trimmed, colon - trimmed) : NULL,
+        .place = colon ? xstrndup(trimmed, colon - trimmed) : nullptr,
         .name = remove_spaces(xstrdup(colon ? colon + 1 : text)),
     };
     char *offset = strstr(pattern.name, "+0x"), *end;
@@ -66,7 +66,7 @@ static bool file_is_called(const char *file, const char *wanted)
 {
     for (int without_lib = 0; without_lib <= text_starts_with(file, "lib"); without_lib++) {
         const char *name = without_lib ? file + strlen("lib") : file;
-        const char *rest = text_starts_with(name, wanted) ? name + strlen(wanted) : NULL;
+        const char *rest = text_starts_with(name, wanted) ? name + strlen(wanted) : nullptr;
 
         if (rest && (!*rest || text_starts_with(rest, ".so") ||
                      (strchr(".-", *rest) && isdigit((unsigned char)rest[1]))))
@@ -180,11 +180,11 @@ static bool starts_function(struct binary *binary, u64 address)
 
 static struct match *find_offset(const struct pattern *pattern, struct binary *binary)
 {
-    struct match *matches = NULL;
+    struct match *matches = nullptr;
     u64 address = pattern->offset;
 
     if (!pattern->place || !binary_is_called(binary, pattern->place))
-        return NULL;
+        return nullptr;
     each (segment, binary->segments) {
         if (!starts_function(binary, address) &&
             pattern->offset - segment->offset < segment->file_size)
@@ -198,7 +198,7 @@ static struct match *find_offset(const struct pattern *pattern, struct binary *b
 
 struct match *pattern_find(const struct pattern *pattern, struct binary *binary)
 {
-    struct match *matches = NULL;
+    struct match *matches = nullptr;
 
     if (pattern->is_offset)
         return find_offset(pattern, binary);

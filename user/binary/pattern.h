@@ -6,7 +6,7 @@
 
 struct pattern {
     char *text;  /* as typed */
-    char *place; /* the library or source file, or NULL */
+    char *place; /* the library or source file, or nullptr */
     char *name;  /* without spaces */
     u64 offset;  /* if is_offset */
     bool is_offset, is_glob;
@@ -23,7 +23,7 @@ bool pattern_matches(const struct pattern *pattern, struct binary *binary,
 
 struct match {
     u64 address;
-    const struct symbol *symbol; /* NULL for an offset without a name */
+    const struct symbol *symbol; /* nullptr for an offset without a name */
 };
 
 /* A vector of the functions that match, each address once. */

@@ -31,8 +31,8 @@ static bool read_entry(struct binary *binary, Elf_Data *data, int index, GElf_Re
 static void add_relocations(struct binary *binary, Elf_Scn *section, const GElf_Shdr *header)
 {
     Elf_Scn *symbol_section = elf_getscn(binary->elf, header->sh_link);
-    Elf_Data *data = elf_getdata(section, NULL), *symbols = elf_getdata(symbol_section, NULL);
-    GElf_Shdr symbol_header = {0};
+    Elf_Data *data = elf_getdata(section, nullptr), *symbols = elf_getdata(symbol_section, nullptr);
+    GElf_Shdr symbol_header = {};
     GElf_Rela entry;
 
     gelf_getshdr(symbol_section, &symbol_header);
@@ -64,14 +64,14 @@ static struct relocation_table *relocation_table(struct binary *binary)
     if (binary->relocations)
         return binary->relocations;
     binary->relocations = NEW(struct relocation_table);
-    for (Elf_Scn *at = NULL;
+    for (Elf_Scn *at = nullptr;
          (at = binary_next_section(binary, at, binary->word == sizeof(u64) ? SHT_RELA : SHT_REL,
                                    &header));) {
         if (header.sh_flags & SHF_ALLOC)
             add_relocations(binary, at, &header);
     }
     arrsort(binary->relocations->relocations, compare_keys);
-    for (Elf_Scn *at = NULL; (at = binary_next_section(binary, at, SHT_PROGBITS, &header));) {
+    for (Elf_Scn *at = nullptr; (at = binary_next_section(binary, at, SHT_PROGBITS, &header));) {
         if (text_in_list(binary_section_name(binary, &header), ".plt .plt.got .plt.sec .iplt"))
             arrput(binary->relocations->plt_sections,
                    ((struct span){header.sh_addr, header.sh_size}));
@@ -98,7 +98,7 @@ const struct relocation *binary_relocation_at(struct binary *binary, u64 address
     const struct relocation *all = binary_relocations(binary);
     ptrdiff_t index = arrfloor(all, address);
 
-    return index >= 0 && all[index].address == address ? &all[index] : NULL;
+    return index >= 0 && all[index].address == address ? &all[index] : nullptr;
 }
 
 u64 binary_pointer_at(struct binary *binary, u64 address)

@@ -18,7 +18,7 @@ struct scope_index {
     struct {
         Dwarf_Off key;
         struct function_range *value;
-    } * units;
+    } *units;
     Dwarf_Addr bias;
     u64 entries;
 };
@@ -47,7 +47,7 @@ static void add_functions(struct scope_index *index, Dwarf_Die *parent, int nest
 bool binary_function_entry(struct binary *binary, u64 *address, Dwarf_Die *function)
 {
     struct scope_index *index = binary->scopes = binary->scopes ?: NEW(struct scope_index);
-    struct function_range *ranges = NULL;
+    struct function_range *ranges = nullptr;
     Dwarf_Off offset;
     ptrdiff_t found;
     Dwarf_Die unit;
@@ -79,10 +79,10 @@ bool inlined_call_line(Dwarf_Die *call, struct source_line *line)
 
     if (dwarf_formudata(dwarf_attr(call, DW_AT_call_file, &attribute), &file) ||
         dwarf_formudata(dwarf_attr(call, DW_AT_call_line, &attribute), &number) ||
-        dwarf_getsrcfiles(dwarf_diecu(call, &unit, NULL, NULL), &files, NULL))
+        dwarf_getsrcfiles(dwarf_diecu(call, &unit, nullptr, nullptr), &files, nullptr))
         return false;
-    *line =
-        (struct source_line){.path = dwarf_filesrc(files, file, NULL, NULL), .number = (int)number};
+    *line = (struct source_line){.path = dwarf_filesrc(files, file, nullptr, nullptr),
+                                 .number = (int)number};
     return line->path;
 }
 
@@ -100,13 +100,14 @@ static bool enter_scope(Dwarf_Die *scope, u64 address)
 
 struct inlined_call *binary_calls_inlined_at(struct binary *binary, u64 address)
 {
-    struct inlined_call call, *calls = NULL;
+    struct inlined_call call, *calls = nullptr;
     Dwarf_Die scope;
 
     if (!binary_function_entry(binary, &address, &scope))
-        return NULL;
+        return nullptr;
     for (int nesting = 0; nesting < MAX_NESTING && enter_scope(&scope, address); nesting++) {
-        call.name = dwarf_tag(&scope) == DW_TAG_inlined_subroutine ? dwarf_diename(&scope) : NULL;
+        call.name =
+            dwarf_tag(&scope) == DW_TAG_inlined_subroutine ? dwarf_diename(&scope) : nullptr;
         if (call.name && inlined_call_line(&scope, &call.from))
             arrput(calls, call);
     }

@@ -11,14 +11,14 @@ struct symbol_table {
     struct {
         const char *key;
         const struct symbol **value;
-    } * exports;
+    } *exports;
     char **unversioned_names;
 };
 
 static void add_symbol(struct symbol_table *table, const GElf_Sym *entry, struct symbol symbol)
 {
     int type = GELF_ST_TYPE(entry->st_info), binding = GELF_ST_BIND(entry->st_info);
-    const char *version = symbol.name ? strchr(symbol.name, '@') : NULL;
+    const char *version = symbol.name ? strchr(symbol.name, '@') : nullptr;
 
     if (!symbol.name || !*symbol.name || entry->st_shndx == SHN_UNDEF || entry->st_shndx == SHN_ABS)
         return;
@@ -30,7 +30,7 @@ static void add_symbol(struct symbol_table *table, const GElf_Sym *entry, struct
     symbol.is_ifunc = type == STT_GNU_IFUNC;
     symbol.is_local = binding == STB_LOCAL;
     if (!symbol.is_local)
-        symbol.source_file = NULL;
+        symbol.source_file = nullptr;
     if (type == STT_OBJECT)
         arrput(table->variables, symbol);
     else if (type != STT_TLS && type != STT_SECTION)
@@ -43,8 +43,8 @@ static void add_symbol(struct symbol_table *table, const GElf_Sym *entry, struct
 static void add_exported_symbols(struct binary *binary)
 {
     GElf_Shdr header;
-    Elf_Scn *section = binary_next_section(binary, NULL, SHT_DYNSYM, &header);
-    Elf_Data *data = section ? elf_getdata(section, NULL) : NULL;
+    Elf_Scn *section = binary_next_section(binary, nullptr, SHT_DYNSYM, &header);
+    Elf_Data *data = section ? elf_getdata(section, nullptr) : nullptr;
     GElf_Sym entry;
 
     for (int i = 1; data && gelf_getsym(data, i, &entry); i++) {
@@ -62,13 +62,13 @@ static void add_exported_symbols(struct binary *binary)
 static void add_all_symbols(struct binary *binary)
 {
     int count = dwfl_module_getsymtab(binary->dwfl_module);
-    const char *source_file = NULL;
+    const char *source_file = nullptr;
 
     for (int i = 1; i < count; i++) {
         GElf_Sym entry;
         GElf_Addr address;
-        const char *name =
-            dwfl_module_getsym_info(binary->dwfl_module, i, &entry, &address, NULL, NULL, NULL);
+        const char *name = dwfl_module_getsym_info(binary->dwfl_module, i, &entry, &address,
+                                                   nullptr, nullptr, nullptr);
         int type = name ? GELF_ST_TYPE(entry.st_info) : STT_SECTION;
 
         if (type == STT_FILE)
@@ -164,7 +164,7 @@ const struct symbol *symbol_at_or_before(const struct symbol *symbols, u64 addre
     ptrdiff_t last = arrfloor(symbols, address);
 
     if (last < 0)
-        return NULL;
+        return nullptr;
     return &symbols[symbols[last].address ? arrfloor(symbols, symbols[last].address - 1) + 1 : 0];
 }
 
@@ -172,7 +172,7 @@ const struct symbol *symbol_starting_at(const struct symbol *symbols, u64 addres
 {
     const struct symbol *symbol = symbol_at_or_before(symbols, address);
 
-    return symbol && symbol->address == address ? symbol : NULL;
+    return symbol && symbol->address == address ? symbol : nullptr;
 }
 
 const struct symbol *symbol_containing(const struct symbol *symbols, u64 address)
@@ -199,7 +199,7 @@ const struct symbol *symbol_next_alias(const struct symbol *symbols, const struc
 {
     return symbol + 1 < symbols + arrlen(symbols) && symbol[1].address == symbol->address
                ? symbol + 1
-               : NULL;
+               : nullptr;
 }
 
 const struct symbol *symbol_named(const struct symbol *symbols, const char *name)
@@ -208,7 +208,7 @@ const struct symbol *symbol_named(const struct symbol *symbols, const char *name
         if (!strcmp(symbol->name, name))
             return symbol;
     }
-    return NULL;
+    return nullptr;
 }
 
 const struct symbol *const *binary_exports(struct binary *binary, const char *name)

@@ -23,7 +23,7 @@ const struct symbol *symbol_starting_at(const struct symbol *symbols, u64 addres
 const struct symbol *symbol_containing(const struct symbol *symbols, u64 address);
 /* Narrows the range around `address`, which is in no symbol, until none of it is. */
 void symbol_gap(const struct symbol *symbols, u64 address, u64 *start, u64 *end);
-/* The next name of the same address, or NULL. */
+/* The next name of the same address, or nullptr. */
 const struct symbol *symbol_next_alias(const struct symbol *symbols, const struct symbol *symbol);
 const struct symbol *symbol_named(const struct symbol *symbols, const char *name);
 

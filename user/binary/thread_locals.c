@@ -2,13 +2,13 @@
 
 struct thread_local_clues binary_thread_local_clues(const struct binary *binary)
 {
-    struct thread_local_clues clues = {0};
+    struct thread_local_clues clues = {};
     GElf_Shdr header;
 
-    for (Elf_Scn *section = NULL;
+    for (Elf_Scn *section = nullptr;
          (section = binary_next_section(binary, section, SHT_RELA, &header));) {
-        Elf_Data *data = elf_getdata(section, NULL);
-        Elf_Data *symbols = elf_getdata(elf_getscn(binary->elf, header.sh_link), NULL);
+        Elf_Data *data = elf_getdata(section, nullptr);
+        Elf_Data *symbols = elf_getdata(elf_getscn(binary->elf, header.sh_link), nullptr);
         GElf_Rela entry;
         GElf_Sym symbol;
 

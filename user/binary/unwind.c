@@ -72,11 +72,11 @@ static void add_description(struct unwind_table *table, struct cursor cursor,
 
 static void read_descriptions(struct binary *binary, Elf_Data *data, u64 address)
 {
-    const unsigned char *identity = (const unsigned char *)elf_getident(binary->elf, NULL);
+    const unsigned char *identity = (const unsigned char *)elf_getident(binary->elf, nullptr);
     struct {
         Dwarf_Off key;
         struct encodings value;
-    } *common = NULL;
+    } *common = nullptr;
     Dwarf_CFI_Entry entry;
     Dwarf_Off next;
 
@@ -106,7 +106,7 @@ static struct unwind_table *unwind_table(struct binary *binary)
     binary->unwind->cfi = dwarf_getcfi_elf(binary->elf);
     section = binary_section(binary, ".eh_frame", &header);
     if (section)
-        read_descriptions(binary, elf_rawdata(section, NULL), header.sh_addr);
+        read_descriptions(binary, elf_rawdata(section, nullptr), header.sh_addr);
     arrsort(binary->unwind->descriptions, compare_keys);
     return binary->unwind;
 }
@@ -125,7 +125,7 @@ static const struct frame_description *description_of(struct binary *binary, u64
     const struct frame_description *all = unwind_table(binary)->descriptions;
     ptrdiff_t index = arrfloor(all, address);
 
-    return index >= 0 && address < all[index].end ? &all[index] : NULL;
+    return index >= 0 && address < all[index].end ? &all[index] : nullptr;
 }
 
 static u64 next_known_start(struct binary *binary, u64 address)
@@ -157,7 +157,7 @@ bool binary_region(struct binary *binary, u64 address, struct region *region)
     } else {
         symbol = symbol_at_or_before(functions, address);
         if (symbol && (symbol->size || next_known_start(binary, symbol->address) <= address))
-            symbol = NULL;
+            symbol = nullptr;
         *region = (struct region){symbol ? symbol->address : address,
                                   next_known_start(binary, address), symbol, true};
     }
@@ -169,7 +169,7 @@ struct unwind_step binary_unwind_step(struct binary *binary, u64 address)
 {
     int sp = binary->word == sizeof(u64) ? 7 : 4, bp = binary->word == sizeof(u64) ? 6 : 5;
     struct unwind_step step = {.kind = STEP_UNDESCRIBED};
-    AUTO_FREE Dwarf_Frame *frame = NULL;
+    AUTO_FREE Dwarf_Frame *frame = nullptr;
     Dwarf_Op scratch[3], *ops;
     bool is_signal;
     size_t count;
@@ -181,7 +181,7 @@ struct unwind_step binary_unwind_step(struct binary *binary, u64 address)
     if (!description_of(binary, address) ||
         dwarf_cfi_addrframe(unwind_table(binary)->cfi, address, &frame))
         return step;
-    return_column = dwarf_frame_info(frame, NULL, NULL, &is_signal);
+    return_column = dwarf_frame_info(frame, nullptr, nullptr, &is_signal);
     if (is_signal)
         return (struct unwind_step){.kind = STEP_SIGNAL};
     if (dwarf_frame_cfa(frame, &ops, &count) || count != 1 || ops->atom != DW_OP_bregx ||

@@ -6,7 +6,7 @@
 /* A run of code that belongs to one function. */
 struct region {
     u64 start, end;
-    const struct symbol *symbol; /* or NULL */
+    const struct symbol *symbol; /* or nullptr */
     bool is_guess;               /* it merely reaches to the next known thing */
 };
 

@@ -17,14 +17,14 @@ struct variable_index {
     struct {
         u64 key;
         Dwarf_Die value;
-    } * definitions;
+    } *definitions;
     struct {
         const char *key;
         Dwarf_Die value;
-    } * declarations;
+    } *declarations;
     struct {
         Dwarf_Off key;
-    } * indexed;
+    } *indexed;
     Dwarf_CU *last_unit;
     Dwarf_Addr bias;
     u64 entries;
@@ -62,7 +62,7 @@ static void add_variable(struct variable_index *index, Dwarf_Die *variable, bool
     } else if (dwarf_hasattr(variable, DW_AT_external)) {
         const char *name = dwarf_formstring(dwarf_attr(variable, DW_AT_linkage_name, &attribute))
                                ?: is_outermost ? dwarf_diename(variable)
-                                               : NULL;
+                                               : nullptr;
 
         if (name)
             shput(index->declarations, name, *variable);
@@ -106,9 +106,9 @@ bool binary_variable_entry(struct binary *binary, const struct symbol *variable,
     if (binary_unit_at(binary, used_at, &unit))
         add_unit(index, &unit);
     while (dwarf && !index->is_exhausted && hmgeti(index->definitions, key) < 0) {
-        index->is_exhausted =
-            dwarf_get_units(dwarf, index->last_unit, &index->last_unit, NULL, NULL, &unit, NULL) ||
-            dwarf_dieoffset(&unit) > MAX_BYTES_SEARCHED;
+        index->is_exhausted = dwarf_get_units(dwarf, index->last_unit, &index->last_unit, nullptr,
+                                              nullptr, &unit, nullptr) ||
+                              dwarf_dieoffset(&unit) > MAX_BYTES_SEARCHED;
         if (!index->is_exhausted)
             add_unit(index, &unit);
     }

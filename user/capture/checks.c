@@ -40,7 +40,7 @@ static const char *tree_flaw(const struct profile *profile)
                 return "a histogram is not valid";
         }
     }
-    return times_fit(profile->roots, LONGEST_NS) ? NULL : "a root's time is not valid";
+    return times_fit(profile->roots, LONGEST_NS) ? nullptr : "a root's time is not valid";
 }
 
 static bool cells_fit(const struct touched_offsets *touched)
@@ -71,7 +71,7 @@ static const char *memory_flaw(const struct profile *profile)
         if (!(instruction->accesses.reads + instruction->accesses.writes))
             return "an instruction has no accesses";
     }
-    return NULL;
+    return nullptr;
 }
 
 static const char *lock_flaw(const struct lock_profile *locks)
@@ -90,7 +90,7 @@ static const char *lock_flaw(const struct lock_profile *locks)
                 return "a finding lacks a lock";
         }
     }
-    return NULL;
+    return nullptr;
 }
 
 /* JSON shows some of them without quotes. */
@@ -121,7 +121,7 @@ static const char *slow_call_flaw(const struct root_calls *calls)
                 return "the tree of a slow call is not valid";
         }
     }
-    return NULL;
+    return nullptr;
 }
 
 const char *profile_flaw(const struct profile *profile)

@@ -71,44 +71,40 @@ static int describe_device(sqlite3_file *file)
     return database_of(file)->is_read_only ? SQLITE_IOCAP_IMMUTABLE : 0;
 }
 
-#define UNUSED __attribute__((unused))
-
-static int leave_open(UNUSED sqlite3_file *file)
+static int leave_open(sqlite3_file *)
 {
     return SQLITE_OK;
 }
 
-static int skip_lock_or_sync(UNUSED sqlite3_file *file, UNUSED int level)
+static int skip_lock_or_sync(sqlite3_file *, int)
 {
     return SQLITE_OK;
 }
 
-static int find_no_lock(UNUSED sqlite3_file *file, int *is_locked)
+static int find_no_lock(sqlite3_file *, int *is_locked)
 {
     *is_locked = false;
     return SQLITE_OK;
 }
 
-static int refuse_control(UNUSED sqlite3_file *file, UNUSED int operation, UNUSED void *argument)
+static int refuse_control(sqlite3_file *, int, void *)
 {
     return SQLITE_NOTFOUND;
 }
 
-static int find_no_file(UNUSED sqlite3_vfs *system, UNUSED const char *name, UNUSED int flags,
-                        int *exists)
+static int find_no_file(sqlite3_vfs *, const char *, int, int *exists)
 {
     *exists = false;
     return SQLITE_OK;
 }
 
-static int keep_name(UNUSED sqlite3_vfs *system, const char *name, int size, char *full_name)
+static int keep_name(sqlite3_vfs *, const char *name, int size, char *full_name)
 {
     snprintf(full_name, size, "%s", name);
     return SQLITE_OK;
 }
 
-static int open_file(sqlite3_vfs *system, UNUSED const char *name, sqlite3_file *file, int flags,
-                     int *granted)
+static int open_file(sqlite3_vfs *system, const char *, sqlite3_file *file, int flags, int *granted)
 {
     static const sqlite3_io_methods methods = {.iVersion = 1,
                                                .xClose = leave_open,
@@ -124,7 +120,7 @@ static int open_file(sqlite3_vfs *system, UNUSED const char *name, sqlite3_file 
                                                .xDeviceCharacteristics = describe_device};
 
     *(struct file *)file =
-        (struct file){{flags & SQLITE_OPEN_MAIN_DB ? &methods : NULL}, system->pAppData};
+        (struct file){{flags & SQLITE_OPEN_MAIN_DB ? &methods : nullptr}, system->pAppData};
     if (granted)
         *granted = flags;
     return file->pMethods ? SQLITE_OK : SQLITE_CANTOPEN;
@@ -162,7 +158,7 @@ void database_open(struct database *database, int fd, bool is_read_only)
     database->system.xOpen = open_file;
     database->system.xAccess = find_no_file;
     database->system.xFullPathname = keep_name;
-    database->system.xDelete = NULL;
+    database->system.xDelete = nullptr;
     sqlite3_vfs_register(&database->system, false);
     check(database, sqlite3_open_v2("capture", &database->sql, mode | SQLITE_OPEN_NOMUTEX,
                                     database->system_name));
@@ -177,10 +173,10 @@ void database_close(struct database *database)
 static sqlite3_stmt *prepare(struct database *database, const char *format, va_list arguments)
 {
     char *text = sqlite3_vmprintf(format, arguments);
-    sqlite3_stmt *statement = NULL;
+    sqlite3_stmt *statement = nullptr;
 
     if (!database->failed)
-        check(database, sqlite3_prepare_v2(database->sql, text, -1, &statement, NULL));
+        check(database, sqlite3_prepare_v2(database->sql, text, -1, &statement, nullptr));
     sqlite3_free(text);
     return statement;
 }
@@ -198,7 +194,7 @@ sqlite3_stmt *database_prepare(struct database *database, const char *format, ..
 
 void database_run(struct database *database, const char *format, ...)
 {
-    AUTO_FINALIZE sqlite3_stmt *statement = NULL;
+    AUTO_FINALIZE sqlite3_stmt *statement = nullptr;
     va_list arguments;
 
     va_start(arguments, format);

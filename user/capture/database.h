@@ -25,8 +25,8 @@ void database_open(struct database *database, int fd, bool is_read_only);
 void database_close(struct database *database);
 
 /* Returns false. */
-__attribute__((format(printf, 2, 3))) bool database_fail(struct database *database,
-                                                         const char *format, ...);
+[[gnu::format(printf, 2, 3)]] bool database_fail(struct database *database, const char *format,
+                                                 ...);
 /* These two take the formats of sqlite3_mprintf(). */
 sqlite3_stmt *database_prepare(struct database *database, const char *format, ...);
 void database_run(struct database *database, const char *format, ...);
@@ -38,7 +38,7 @@ static inline void release_statement(sqlite3_stmt **statement)
     sqlite3_finalize(*statement);
 }
 
-#define AUTO_FINALIZE __attribute__((cleanup(release_statement)))
+#define AUTO_FINALIZE [[gnu::cleanup(release_statement)]]
 
 /* One value in the file. */
 struct cell {

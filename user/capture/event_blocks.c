@@ -53,7 +53,7 @@ void event_packer_finish(struct event_packer *packer)
     sqlite3_bind_blob(packer->insert, 1, packed, (int)size, SQLITE_STATIC);
     database_step(packer->database, packer->insert);
     arrclear(packer->block);
-    packer->last = (struct trace_event){0};
+    packer->last = (struct trace_event){};
     memset(packer->last_numbers, 0, sizeof packer->last_numbers);
 }
 
@@ -148,7 +148,7 @@ static bool set_field(struct unpacker *unpacker, const struct field *field,
         if (number > arrlenu(unpacker->log->strings))
             return false;
         number = (u64)(number               ? unpacker->log->strings[number - 1]
-                       : field->is_optional ? NULL
+                       : field->is_optional ? nullptr
                                             : unpacker->empty_string);
     }
     field_set_bits(field, event, field->type == FIELD_FLAG ? !!number : number);
@@ -182,8 +182,8 @@ static bool deliver(struct unpacker *unpacker, struct trace_event event, struct 
 
 static bool unpack_block(struct unpacker *unpacker, struct cursor cursor)
 {
-    u64 numbers[MAX_EVENT_FIELDS] = {0};
-    struct trace_event event = {0};
+    u64 numbers[MAX_EVENT_FIELDS] = {};
+    struct trace_event event = {};
     int known_fields = 0;
 
     each_field (field, &event_table) {

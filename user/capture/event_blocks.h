@@ -14,7 +14,7 @@ struct event_packer {
     struct {
         const char *key;
         u64 value;
-    } * string_numbers;
+    } *string_numbers;
     u8 *block; /* vector */
     struct trace_event last;
     u64 last_numbers[MAX_EVENT_FIELDS];

@@ -16,9 +16,9 @@ static bool *matching_nodes(const struct profile *profile, const struct pattern 
     struct {
         struct shown_function key;
         bool value;
-    } *verdicts = NULL;
+    } *verdicts = nullptr;
 
-    each (node, patterns ? profile->nodes : NULL) {
+    each (node, patterns ? profile->nodes : nullptr) {
         struct shown_function function = {(*node)->function, (*node)->module, (*node)->offset};
 
         if (hmgeti(verdicts, function) < 0) {
@@ -40,16 +40,16 @@ static struct call_node as_root(const struct call_node *callee, const struct cal
 {
     struct call_node root = *callee;
 
-    root.parent = NULL;
+    root.parent = nullptr;
     root.site = "";
-    root.inlined = NULL;
+    root.inlined = nullptr;
     root.pid = old_root->pid;
     root.tid = old_root->tid;
     root.estimated |= !root.counted;
     root.calls_min = root.estimated ? 0 : root.calls;
     root.calls_max = root.estimated ? UNBOUNDED : root.calls;
     root.timed_calls = root.max_ns = root.latency_error_ns = 0;
-    root.latencies = NULL;
+    root.latencies = nullptr;
     return root;
 }
 
@@ -63,7 +63,7 @@ static void move_roots(struct profile *profile, const bool *is_wanted)
 
     old->nodes = TAKE(profile->nodes);
     old->roots = TAKE(profile->roots);
-    profile->accesses = (struct access_counts){0};
+    profile->accesses = (struct access_counts){};
     each (entry, old->nodes) {
         const struct call_node *node = *entry;
         bool is_inside = node->parent && is_kept[node->parent->id];
@@ -145,7 +145,7 @@ static void cut_tree(struct profile *profile, const struct filter *filter)
     struct profile *cut = profile_create();
 
     each (entry, nodes) {
-        struct call_node *node = *entry, *above = node->parent ? homes[node->parent->id] : NULL;
+        struct call_node *node = *entry, *above = node->parent ? homes[node->parent->id] : nullptr;
 
         if (above && is_leaf[above->id]) {
             homes[node->id] = above;

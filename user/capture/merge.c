@@ -11,7 +11,7 @@ struct survey {
     struct {
         const char *key;
         size_t value;
-    } * notes; /* with the number of captures that have each */
+    } *notes; /* with the number of captures that have each */
     bool had_reads, targets_differ;
 };
 
@@ -56,7 +56,7 @@ static void omit_and_explain(struct profile *sum, const struct survey *survey, s
 bool capture_merge(const char *const *paths, size_t count, struct profile *sum, struct error *error)
 {
     struct merger *merger = merger_create(sum);
-    struct survey survey = {0};
+    struct survey survey = {};
     bool was_read = true;
 
     for (size_t i = 0; i < count && was_read; i++) {

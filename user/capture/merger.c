@@ -27,10 +27,10 @@ struct merger {
     struct {
         struct record_key key;
         size_t value;
-    } * positions; /* the index of an entry, plus one, is the record's serial number */
+    } *positions; /* the index of an entry, plus one, is the record's serial number */
     struct {
         struct record_key key;
-    } * sequences; /* likewise for each start of a list that is a key */
+    } *sequences; /* likewise for each start of a list that is a key */
     u64 unmerged_count;
     /* What the contexts, stacks and locks of the profile being added have become. */
     struct call_node **contexts;
@@ -38,7 +38,7 @@ struct merger {
     struct {
         const void *key;
         void *value;
-    } * locks;
+    } *locks;
 };
 
 struct merger *merger_create(struct profile *sum)

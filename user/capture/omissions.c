@@ -22,13 +22,13 @@ static bool omit_writes(struct access_counts *counts)
 void omit_footprints(struct profile *profile)
 {
     struct profile *omitted = profile_create();
-    AUTO_ARRFREE struct object_field *omitted_fields = NULL;
+    AUTO_ARRFREE struct object_field *omitted_fields = nullptr;
 
     profile->has_footprints = profile->footprints_are_by_thread = false;
     arrfree(profile->footprints);
     omit_writes(&profile->accesses);
     each (node, profile->nodes) {
-        (*node)->footprint = (struct footprint){0};
+        (*node)->footprint = (struct footprint){};
         omit_writes(&(*node)->accesses);
     }
     each (line, profile->lines)
@@ -47,7 +47,7 @@ void omit_touched_offsets(struct profile *profile)
     arrfree(profile->read_samples);
     each (object, profile->objects) {
         arrfree(object->touched.ranges);
-        object->touched = (struct touched_offsets){0};
+        object->touched = (struct touched_offsets){};
     }
 }
 
@@ -68,9 +68,9 @@ void omit_reads(struct profile *profile)
 {
     omit_read_details(profile);
     profile->read_source = READS_OFF;
-    profile->accesses = (struct access_counts){0};
+    profile->accesses = (struct access_counts){};
     each (node, profile->nodes)
-        (*node)->accesses = (struct access_counts){0};
+        (*node)->accesses = (struct access_counts){};
 }
 
 void omit_all_but_the_tree(struct profile *profile)
@@ -82,6 +82,6 @@ void omit_all_but_the_tree(struct profile *profile)
     omit_footprints(profile);
     omit_read_details(profile);
     lock_profile_destroy(&profile->locks);
-    profile->locks = (struct lock_profile){0};
+    profile->locks = (struct lock_profile){};
     profile->is_lock_audit = false;
 }

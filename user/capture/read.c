@@ -30,7 +30,7 @@ struct reader {
 
 struct column {
     const char *name;
-    const struct field *field; /* NULL for the id and the owner's */
+    const struct field *field; /* nullptr for the id and the owner's */
     int position;              /* in the statement; -1 if the file lacks it */
     u64 checksum;
 };
@@ -53,7 +53,7 @@ struct file_header {
 
 static bool check_header(int fd, const char *path, s64 *size, struct error *error)
 {
-    struct file_header header = {0};
+    struct file_header header = {};
     struct stat status;
     s64 page_size;
     u32 version;
@@ -106,12 +106,12 @@ static bool reader_open(struct reader *reader, int fd, const char *path, struct 
         return false;
     database_open(&reader->database, fd, true);
     sql = reader->database.sql;
-    sqlite3_db_config(sql, SQLITE_DBCONFIG_DEFENSIVE, true, NULL);
-    sqlite3_db_config(sql, SQLITE_DBCONFIG_TRUSTED_SCHEMA, false, NULL);
-    sqlite3_db_config(sql, SQLITE_DBCONFIG_ENABLE_VIEW, false, NULL);
+    sqlite3_db_config(sql, SQLITE_DBCONFIG_DEFENSIVE, true, nullptr);
+    sqlite3_db_config(sql, SQLITE_DBCONFIG_TRUSTED_SCHEMA, false, nullptr);
+    sqlite3_db_config(sql, SQLITE_DBCONFIG_ENABLE_VIEW, false, nullptr);
     reader->steps_left = reader->text_left * STEPS_A_BYTE;
     sqlite3_progress_handler(sql, STEPS_A_LOOK, has_run_too_long, reader);
-    sqlite3_drop_modules(sql, NULL);
+    sqlite3_drop_modules(sql, nullptr);
     sqlite3_limit(sql, SQLITE_LIMIT_LENGTH, LONGEST_VALUE);
     database_run(&reader->database, "PRAGMA cell_size_check = ON");
     reader->has_checksums = has_column(reader, "checksums", "table_name") &&
@@ -203,7 +203,7 @@ static bool set_field(struct reader *reader, const struct field *field, void *re
     }
 }
 
-/* NULL if the file has no such table. */
+/* nullptr if the file has no such table. */
 static sqlite3_stmt *select_columns(struct reader *reader, const char *table,
                                     struct column *columns)
 {
@@ -214,16 +214,16 @@ static sqlite3_stmt *select_columns(struct reader *reader, const char *table,
         column->checksum = FIRST_CHECKSUM;
         column->position = has_column(reader, table, column->name) ? count++ : -1;
         if (column->position >= 0)
-            names = reconcat(names, names, *names ? ", " : "", column->name, NULL);
+            names = reconcat(names, names, *names ? ", " : "", column->name, nullptr);
     }
     return count
                ? database_prepare(&reader->database, "SELECT %s FROM %s NOT INDEXED", names, table)
-               : NULL;
+               : nullptr;
 }
 
 static void verify_checksums(struct reader *reader, const char *table, const struct column *columns)
 {
-    each (column, reader->has_checksums ? columns : NULL) {
+    each (column, reader->has_checksums ? columns : nullptr) {
         AUTO_FINALIZE sqlite3_stmt *stored = database_prepare(
             &reader->database,
             "SELECT checksum FROM checksums WHERE table_name = %Q AND column_name = %Q", table,
@@ -241,9 +241,9 @@ static u64 read_rows(struct reader *reader, const struct rows *rows, const struc
                      const struct field *list)
 {
     const struct table *table = rows->table;
-    const char *owner_column = list ? owners->table->owner_column : NULL;
-    AUTO_ARRFREE struct column *columns = NULL;
-    AUTO_FINALIZE sqlite3_stmt *select = NULL;
+    const char *owner_column = list ? owners->table->owner_column : nullptr;
+    AUTO_ARRFREE struct column *columns = nullptr;
+    AUTO_FINALIZE sqlite3_stmt *select = nullptr;
     AUTO_FREE void *fresh = xmalloc(table->size);
     u64 count = 0, owner = 0;
 
@@ -308,7 +308,7 @@ static bool read_single(struct reader *reader, const char *name, const struct ta
     bool exists;
 
     arrput(rows.records, record);
-    exists = read_rows(reader, &rows, &rows, NULL);
+    exists = read_rows(reader, &rows, &rows, nullptr);
     read_lists(reader, &rows);
     return exists && !reader->database.failed;
 }
@@ -334,7 +334,7 @@ bool capture_read(const char *path, struct profile *profile, struct error *error
     else
         profile_sort(profile);
     if (!locks->stacks && (locks->locks || locks->groups || locks->findings || locks->order))
-        arrput(locks->stacks, NULL);
+        arrput(locks->stacks, nullptr);
     return reader_close(&reader, path, error);
 }
 
@@ -345,7 +345,7 @@ bool capture_has_events(const char *path)
     struct error error;
     bool has_events;
 
-    if (!reader_open(&reader, fd, path, NULL, &error))
+    if (!reader_open(&reader, fd, path, nullptr, &error))
         return false;
     has_events = has_column(&reader, "event_log", "count");
     reader_close(&reader, path, &error);
@@ -356,7 +356,7 @@ bool capture_replay(const char *path, struct profile *profile, const struct even
                     struct error *error)
 {
     AUTO_CLOSE int fd = open_without_waiting(path);
-    struct event_log log = {0};
+    struct event_log log = {};
     struct reader reader;
 
     if (!reader_open(&reader, fd, path, profile, error))

@@ -18,8 +18,8 @@
 #define STACK(column, member, merge) TYPED(column, member, FIELD_STACK, merge)
 #define LIST(name, member, of, merge) TYPED(name, member, FIELD_LIST, merge, .table = &(of))
 #define OPTIONAL .is_optional = true
-#define ONE_OF(...) .names = (const char *const[]){__VA_ARGS__, NULL}
-#define FIELDS(...) .size = sizeof(RECORD), .fields = (const struct field[]){__VA_ARGS__, {0}}
+#define ONE_OF(...) .names = (const char *const[]){__VA_ARGS__, nullptr}
+#define FIELDS(...) .size = sizeof(RECORD), .fields = (const struct field[]){__VA_ARGS__, {}}
 
 #define ACCESS_FIELDS                                                                              \
     NAMED("reads", accesses.reads, SUM),                                                           \

@@ -25,7 +25,7 @@ enum merge_rule {
     MERGE_MAX,
     MERGE_MIN,
     MERGE_FIRST,
-    MERGE_SAME, /* 0 or NULL unless they agree */
+    MERGE_SAME, /* 0 or nullptr unless they agree */
     MERGE_SQUARES
 };
 
@@ -34,8 +34,8 @@ struct field {
     size_t offset, size;
     enum field_type type;
     enum merge_rule rule;
-    bool is_optional;          /* a pointer that may be NULL */
-    const char *const *names;  /* end with NULL */
+    bool is_optional;          /* a pointer that may be nullptr */
+    const char *const *names;  /* end with nullptr */
     const struct table *table; /* of a list */
 };
 

@@ -12,12 +12,12 @@ struct capture_writer {
     struct {
         const void *key;
         u64 value;
-    } * lock_ids; /* a lock and a group never have the same one */
+    } *lock_ids; /* a lock and a group never have the same one */
 };
 
 struct column {
     const char *name;
-    const struct field *field; /* NULL for the id and the owner's */
+    const struct field *field; /* nullptr for the id and the owner's */
     u64 checksum;
     struct cell bound;
 };
@@ -26,12 +26,12 @@ struct column {
 struct rows {
     const char *name;
     const struct table *table;
-    const char *owner_column; /* or NULL */
+    const char *owner_column; /* or nullptr */
     u64 first_id;
     struct row {
         const void *record;
         u64 owner_id;
-    } * all;
+    } *all;
 };
 
 static struct cell integer_cell(u64 value)
@@ -111,8 +111,8 @@ static sqlite3_stmt *create_table(struct database *database, const char *name,
 
     for (ptrdiff_t i = 1; i < arrlen(columns); i++) {
         definitions = reconcat(definitions, definitions, ", ", columns[i].name, " ",
-                               sql_type(columns[i].field), NULL);
-        values = reconcat(values, values, ", ?", NULL);
+                               sql_type(columns[i].field), nullptr);
+        values = reconcat(values, values, ", ?", nullptr);
     }
     database_run(database, "CREATE TABLE %s (%s)", name, definitions);
     return database_prepare(database, "INSERT INTO %s VALUES (%s)", name, values);
@@ -121,8 +121,8 @@ static sqlite3_stmt *create_table(struct database *database, const char *name,
 static void write_rows(struct capture_writer *writer, const struct rows *rows)
 {
     struct database *database = &writer->database;
-    AUTO_ARRFREE struct column *columns = NULL;
-    AUTO_FINALIZE sqlite3_stmt *insert = NULL;
+    AUTO_ARRFREE struct column *columns = nullptr;
+    AUTO_FINALIZE sqlite3_stmt *insert = nullptr;
 
     arrput(columns, (struct column){.name = "id"});
     if (rows->owner_column)

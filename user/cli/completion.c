@@ -16,16 +16,16 @@ struct named_target {
 
 static struct named_target target_in(char **words)
 {
-    struct named_target target = {0};
+    struct named_target target = {};
 
     for (; *words && !target.program; words++) {
         const char *pid = text_in_list(*words, "-p --pid")     ? words[1]
                           : text_starts_with(*words, "--pid=") ? *words + strlen("--pid=")
                           : text_starts_with(*words, "-p")     ? *words + strlen("-p")
-                                                               : NULL;
+                                                               : nullptr;
 
         if (pid)
-            target.pid = (pid_t)strtol(pid, NULL, 10);
+            target.pid = (pid_t)strtol(pid, nullptr, 10);
         if (!strcmp(*words, "--"))
             target.program = words[1];
     }
@@ -35,14 +35,14 @@ static struct named_target target_in(char **words)
 /* Services are often in sbin, which is not on an ordinary user's path. */
 static struct binary *open_program(const char *name)
 {
-    AUTO_FREE char *folders = concat(getenv("PATH") ?: "", ":/usr/local/sbin:/usr/sbin", NULL);
-    struct binary *binary = NULL;
+    AUTO_FREE char *folders = concat(getenv("PATH") ?: "", ":/usr/local/sbin:/usr/sbin", nullptr);
+    struct binary *binary = nullptr;
     struct error error;
 
     if (strchr(name, '/'))
         return binary_create(name, name, &error);
     for (char *rest = folders, *folder; !binary && (folder = strsep(&rest, ":"));) {
-        AUTO_FREE char *path = concat(folder, "/", name, NULL);
+        AUTO_FREE char *path = concat(folder, "/", name, nullptr);
 
         binary = binary_create(path, path, &error);
     }
@@ -57,7 +57,7 @@ static void add_names(struct binary *binary, const struct pattern *typed, char *
         AUTO_FREE char *name = name_without_signature(symbol->name);
 
         if (text_starts_with(name, typed->name) && binary_is_code(binary, symbol->address))
-            arrput(*names, typed->place ? concat(typed->place, ":", name, NULL) : TAKE(name));
+            arrput(*names, typed->place ? concat(typed->place, ":", name, nullptr) : TAKE(name));
     }
 }
 
@@ -70,11 +70,11 @@ int complete_function(const char *beginning, char **words)
 {
     struct named_target target = target_in(words);
     struct pattern typed = pattern_create(beginning);
-    AUTO_ARRFREE struct image *images = NULL;
-    AUTO_FREE char *process = NULL;
-    struct file_cache files = {0};
-    struct binary *program = NULL;
-    char **names = NULL;
+    AUTO_ARRFREE struct image *images = nullptr;
+    AUTO_FREE char *process = nullptr;
+    struct file_cache files = {};
+    struct binary *program = nullptr;
+    char **names = nullptr;
 
     unsetenv("DEBUGINFOD_URLS"); /* a key press must not start a download */
     if (target.pid > 0)

@@ -25,7 +25,7 @@ static bool flush_events(void *context)
 
 bool delivery_open(struct delivery *delivery, const struct options *options, struct error *error)
 {
-    *delivery = (struct delivery){0};
+    *delivery = (struct delivery){};
     each (destination, options->destinations) {
         struct outlet outlet;
 
@@ -55,9 +55,9 @@ void delivery_write(struct delivery *delivery, const struct profile *profile)
 
     each (outlet, delivery->outlets) {
         outlet_write(outlet, profile);
-        has_only_events &= outlet->lines != NULL;
+        has_only_events &= outlet->lines != nullptr;
     }
-    each (note, has_only_events ? profile->notes : NULL)
+    each (note, has_only_events ? profile->notes : nullptr)
         say(*note);
 }
 

@@ -5,7 +5,7 @@
 
 struct delivery {
     struct outlet *outlets;   /* vector of those that are open */
-    struct event_sink events; /* `write` is NULL unless they are wanted */
+    struct event_sink events; /* `write` is nullptr unless they are wanted */
 };
 
 /* It must stay where it is until it is closed. */

@@ -25,13 +25,13 @@ static void print_check(enum verdict verdict, const char *subject, const char *d
 static bool has_capability(int capability)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {};
 
     return !syscall(SYS_capget, &header, sets) &&
            sets[CAP_TO_INDEX(capability)].effective & CAP_TO_MASK(capability);
 }
 
-static void check_capabilities(void)
+static void check_capabilities()
 {
     static const struct {
         int capability;
@@ -70,13 +70,12 @@ static void check_reads(const struct trace_abilities *abilities)
     print_check(has_pmu ? FINE : LIMITED, "memory reads", detail);
 }
 
-int command_doctor(const struct options *options, struct error *error)
+int command_doctor(const struct options *, struct error *)
 {
-    struct trace_abilities abilities = {0};
+    struct trace_abilities abilities = {};
     struct utsname system;
     char detail[256];
 
-    (void)options, (void)error;
     uname(&system);
     print_check(FINE, "kernel", system.release);
     check_capabilities();

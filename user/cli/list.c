@@ -29,7 +29,7 @@ static struct pattern listing_pattern(const char *text)
     struct pattern pattern = pattern_create(text ?: "*");
 
     if (!pattern.is_glob) {
-        pattern.name = reconcat(pattern.name, "*", pattern.name, "*", NULL);
+        pattern.name = reconcat(pattern.name, "*", pattern.name, "*", nullptr);
         pattern.is_glob = true;
     }
     return pattern;
@@ -44,7 +44,7 @@ static int compare_listed(const void *left, const void *right)
 
 static void print_list(FILE *out, const struct listed *list, bool json)
 {
-    struct json_strings *strings = NULL;
+    struct json_strings *strings = nullptr;
 
     each (function, list) {
         if (json)
@@ -61,7 +61,7 @@ static bool write_list(const struct options *options, const struct image *images
                        struct error *error)
 {
     struct pattern pattern = listing_pattern(options->list_pattern);
-    AUTO_ARRFREE struct listed *list = NULL;
+    AUTO_ARRFREE struct listed *list = nullptr;
     struct output output;
     bool written = false;
 
@@ -86,9 +86,9 @@ static bool write_list(const struct options *options, const struct image *images
 
 int command_list(const struct options *options, struct error *error)
 {
-    AUTO_ARRFREE struct image *images = NULL;
-    struct file_cache files = {0};
-    struct binary *file = NULL;
+    AUTO_ARRFREE struct image *images = nullptr;
+    struct file_cache files = {};
+    struct binary *file = nullptr;
     bool listed;
 
     if (options->trace.pid)

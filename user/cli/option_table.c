@@ -19,7 +19,7 @@ const struct argp_option option_table[] = {
      1},
     {"reads", OPTION_READS, "SOURCE", 0,
      "Where memory reads come from: auto, pmu, timer, exact or off", 1},
-    {"footprint", OPTION_FOOTPRINT, NULL, 0,
+    {"footprint", OPTION_FOOTPRINT, nullptr, 0,
      "Trace every read and write, and show how much memory each call touches", 1},
     {"slower", OPTION_SLOWER, "TIME", 0, "Keep the calls of the root that take longer, such as 1ms",
      1},
@@ -35,7 +35,7 @@ const struct argp_option option_table[] = {
      2},
     {"count", 'n', "COUNT", 0, "After so many calls of the root", 2},
     {.doc = "Output:", .group = 3},
-    {"events", OPTION_EVENTS, NULL, 0, "Print each event as it happens, in place of the summary",
+    {"events", OPTION_EVENTS, nullptr, 0, "Print each event as it happens, in place of the summary",
      3},
     {"format", OPTION_FORMAT, "NAME", 0,
      "The format of the output. By default the extension of -o decides, and .fnb is a capture. One "
@@ -44,19 +44,19 @@ const struct argp_option option_table[] = {
     {"output", 'o', "FILE", 0, "Write to FILE, not to standard output, which is -. May be repeated",
      3},
     {"interval", OPTION_INTERVAL, "TIME", 0, "Rewrite the file of -o this often while tracing", 3},
-    {"tui", OPTION_TUI, NULL, 0, "Show a live tree that can be folded, searched and sorted", 3},
-    {"flat", OPTION_FLAT, NULL, 0, "Rank functions by their own time, in place of the tree", 3},
-    {"diff", OPTION_DIFF, NULL, 0, "With report: show what changed between two captures", 3},
-    {"threads", OPTION_THREADS, NULL, 0, "Split the report by thread", 3},
-    {"cycles", OPTION_CYCLES, NULL, 0, "Show times in cycles of the time-stamp counter", 3},
-    {"check", OPTION_CHECK, NULL, 0, "With locks: exit 3 on a deadlock, an inversion or a misuse",
-     3},
-    {"all", OPTION_ALL, NULL, 0, "Show every row of the text report, not only the heaviest", 3},
+    {"tui", OPTION_TUI, nullptr, 0, "Show a live tree that can be folded, searched and sorted", 3},
+    {"flat", OPTION_FLAT, nullptr, 0, "Rank functions by their own time, in place of the tree", 3},
+    {"diff", OPTION_DIFF, nullptr, 0, "With report: show what changed between two captures", 3},
+    {"threads", OPTION_THREADS, nullptr, 0, "Split the report by thread", 3},
+    {"cycles", OPTION_CYCLES, nullptr, 0, "Show times in cycles of the time-stamp counter", 3},
+    {"check", OPTION_CHECK, nullptr, 0,
+     "With locks: exit 3 on a deadlock, an inversion or a misuse", 3},
+    {"all", OPTION_ALL, nullptr, 0, "Show every row of the text report, not only the heaviest", 3},
     {.doc = "Other:", .group = 4},
-    {"help", 'h', NULL, 0, "Show the options, with examples", 4},
-    {"usage", 0, NULL, OPTION_ALIAS | OPTION_HIDDEN, "", 4},
-    {"version", 'V', NULL, 0, "Show the version", 4},
-    {0},
+    {"help", 'h', nullptr, 0, "Show the options, with examples", 4},
+    {"usage", 0, nullptr, OPTION_ALIAS | OPTION_HIDDEN, "", 4},
+    {"version", 'V', nullptr, 0, "Show the version", 4},
+    {},
 };
 
 const struct subcommand subcommands[] = {
@@ -64,7 +64,7 @@ const struct subcommand subcommands[] = {
     {"report", "Show, merge, convert or compare captures; needs no root"},
     {"list", "List the functions that can be traced"},
     {"doctor", "Say what this kernel, CPU and user can do, and how to fix the rest"},
-    {0},
+    {},
 };
 
 const char usage_lines[] =
@@ -102,7 +102,7 @@ char *option_description(const struct argp_option *option)
 {
     AUTO_FREE char *names = format_names();
 
-    return concat(option->doc, option->key == OPTION_FORMAT ? " " : NULL, names, NULL);
+    return concat(option->doc, option->key == OPTION_FORMAT ? " " : nullptr, names, nullptr);
 }
 
 char *option_choices(const struct argp_option *option)
@@ -114,9 +114,9 @@ char *option_choices(const struct argp_option *option)
     if (option->key == OPTION_BUDGET)
         return xstrdup("off 1% 5% 20%");
     if (option->key != OPTION_FORMAT)
-        return NULL;
+        return nullptr;
     names = xstrdup(formats->name);
     for (const struct format *format = formats + 1; format->name; format++)
-        names = reconcat(names, names, " ", format->name, NULL);
+        names = reconcat(names, names, " ", format->name, nullptr);
     return names;
 }

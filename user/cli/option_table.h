@@ -36,6 +36,6 @@ extern const char usage_lines[], example_lines[];
 extern const char tool_summary[];
 
 const struct argp_option *option_with_key(int key);
-/* The caller frees both. The second gives words to offer, joined by spaces, or NULL. */
+/* The caller frees both. The second gives words to offer, joined by spaces, or nullptr. */
 char *option_description(const struct argp_option *option);
 char *option_choices(const struct argp_option *option);

@@ -167,7 +167,7 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
         break;
     case 'o':
         arrput(options->destinations,
-               (struct destination){.path = strcmp(value, "-") ? value : NULL});
+               (struct destination){.path = strcmp(value, "-") ? value : nullptr});
         break;
     case OPTION_EVENTS:
         options->events = true;
@@ -214,13 +214,12 @@ static void print_indented(FILE *out, const char *lines)
     }
 }
 
-static char *complete_help(int key, const char *text, void *options)
+static char *complete_help(int key, const char *text, void *)
 {
     char *ending;
     size_t size;
     FILE *out;
 
-    (void)options;
     if (key == OPTION_FORMAT)
         return option_description(option_with_key(key));
     if (key != ARGP_KEY_HELP_POST_DOC)
@@ -247,7 +246,7 @@ void options_parse(struct options *options, int argc, char **argv)
         (struct options){.trace = {.max_depth = UNLIMITED_DEPTH, .reads = WANT_BEST_SAMPLES}};
     argp_err_exit_status = EXIT_BAD_USAGE;
     argv[0] = "fnbpf";
-    argp_parse(&parser, argc, argv, ARGP_IN_ORDER | ARGP_NO_HELP, NULL, options);
+    argp_parse(&parser, argc, argv, ARGP_IN_ORDER | ARGP_NO_HELP, nullptr, options);
 }
 
 void options_destroy(struct options *options)

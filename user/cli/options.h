@@ -16,14 +16,14 @@ enum command {
 };
 
 struct destination {
-    const char *path; /* NULL for standard output */
+    const char *path; /* nullptr for standard output */
     const struct format *format;
 };
 
 struct options {
     enum command command;
     struct trace_options trace;
-    const struct format *named_format; /* or NULL */
+    const struct format *named_format; /* or nullptr */
     struct destination *destinations;  /* vector, never empty */
     struct text_layout layout;
     u64 interval_ns;

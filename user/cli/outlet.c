@@ -51,7 +51,7 @@ bool outlet_open(struct outlet *outlet, const struct options *options,
     bool is_open = true;
 
     *outlet = (struct outlet){.options = options, .format = format, .path = destination->path};
-    if (!output_open(&outlet->output, format->write_folder ? NULL : outlet->path,
+    if (!output_open(&outlet->output, format->write_folder ? nullptr : outlet->path,
                      output_kind(options, format), error))
         return false;
     if (format->is_capture)
@@ -132,7 +132,7 @@ bool outlet_close(struct outlet *outlet, struct error *error)
     bool is_closed;
 
     if (outlet->timeline_is_open)
-        outlet->format->close_timeline(outlet->events, NULL);
+        outlet->format->close_timeline(outlet->events, nullptr);
     event_writer_destroy(outlet->lines);
     capture_writer_destroy(outlet->capture);
     release_file(&outlet->scratch);

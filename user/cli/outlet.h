@@ -9,7 +9,7 @@ struct outlet {
     const struct format *format;
     const char *path;
     struct output output;
-    struct event_sink events; /* `write` is NULL unless they are wanted */
+    struct event_sink events; /* `write` is nullptr unless they are wanted */
     struct event_writer *lines;
     struct capture_writer *capture;
     FILE *scratch; /* holds a capture on its way to a pipe or a device */

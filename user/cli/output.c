@@ -37,7 +37,7 @@ bool output_open(struct output *output, const char *path, enum output_kind kind,
              ? open_in_place(output)
              : replacement_begin(&output->replacement, path,
                                  kind == OUTPUT_PUBLIC ? old.st_mode & DEFFILEMODE : PRIVATE);
-    output->file = fd < 0 ? NULL : fdopen(fd, "w");
+    output->file = fd < 0 ? nullptr : fdopen(fd, "w");
     if (output->file)
         return true;
     fail_errno(error, "cannot write %s", path);

@@ -8,7 +8,7 @@
 struct output {
     FILE *file;
     FILE *spool;      /* if there is one, it takes what goes to `file` */
-    const char *path; /* NULL for standard output */
+    const char *path; /* nullptr for standard output */
     struct replacement replacement;
     bool was_created, has_begun;
     bool must_last; /* a replacement is on the disk before it takes the old file's place */

@@ -11,11 +11,11 @@
 
 static int create(struct replacement *replacement, const char *path, mode_t mode)
 {
-    AUTO_FREE char *copy = NULL;
+    AUTO_FREE char *copy = nullptr;
     const char *folder;
     int fd;
 
-    replacement->path = realpath(path, NULL) ?: xstrdup(path);
+    replacement->path = realpath(path, nullptr) ?: xstrdup(path);
     copy = xstrdup(replacement->path);
     folder = dirname(copy);
     replacement->temporary = xasprintf("%s/.fnbpf-%d-%lx.tmp", folder, getpid(), now_ns());

@@ -28,7 +28,7 @@ static void *send_pieces(void *context)
     sigset_t all;
 
     sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, NULL);
+    pthread_sigmask(SIG_BLOCK, &all, nullptr);
     pthread_mutex_lock(&spool->mutex);
     while (!spool->failure && (spool->sent < spool->written || !spool->is_closing)) {
         ssize_t size = MIN(spool->written - spool->sent, PIECE_BYTES);
@@ -48,7 +48,7 @@ static void *send_pieces(void *context)
         pthread_cond_broadcast(&spool->changed);
     }
     pthread_mutex_unlock(&spool->mutex);
-    return NULL;
+    return nullptr;
 }
 
 /* With no room left it waits for the reader, as if there were no spool. */
@@ -88,7 +88,7 @@ static int finish(void *context)
     spool->is_closing = true;
     pthread_cond_broadcast(&spool->changed);
     pthread_mutex_unlock(&spool->mutex);
-    pthread_join(spool->sender, NULL);
+    pthread_join(spool->sender, nullptr);
     close(spool->file);
     errno = spool->failure;
     return errno ? EOF : 0;
@@ -98,17 +98,17 @@ FILE *scratch_open(struct error *error)
 {
     int file = open_nameless_file("a temporary file", 0, error);
 
-    return file < 0 ? NULL : fdopen(file, "r+");
+    return file < 0 ? nullptr : fdopen(file, "r+");
 }
 
 FILE *spool_open(FILE *destination, struct error *error)
 {
     int file = open_nameless_file("events for a slow reader", 0, error);
-    struct statvfs disk = {0};
+    struct statvfs disk = {};
     struct spool *spool;
 
     if (file < 0)
-        return NULL;
+        return nullptr;
     fstatvfs(file, &disk);
     spool = NEW(struct spool);
     *spool = (struct spool){.file = file,
@@ -116,12 +116,12 @@ FILE *spool_open(FILE *destination, struct error *error)
                             .limit = (off_t)(disk.f_bavail * disk.f_frsize / 2),
                             .mutex = PTHREAD_MUTEX_INITIALIZER,
                             .changed = PTHREAD_COND_INITIALIZER};
-    errno = pthread_create(&spool->sender, NULL, send_pieces, spool);
+    errno = pthread_create(&spool->sender, nullptr, send_pieces, spool);
     if (errno) {
         fail_errno(error, "cannot start a thread to write events");
         close(file);
         free(spool);
-        return NULL;
+        return nullptr;
     }
     return fopencookie(spool, "w", (cookie_io_functions_t){.write = take, .close = finish});
 }

@@ -74,7 +74,7 @@ static void on_progress(void *context, const struct trace_progress *progress)
 static void explain_silence(const struct run *run)
 {
     const struct profile *profile = run->profile;
-    AUTO_FREE char *message = NULL;
+    AUTO_FREE char *message = nullptr;
 
     if (profile_call_count(profile) || profile->is_lock_audit)
         return;
@@ -118,7 +118,7 @@ int command_trace(const struct options *options, struct error *error)
     struct trace_observer observer = {.started = on_start,
                                       .progress = on_progress,
                                       .warn = on_warning,
-                                      .snapshot = options->interval_ns ? on_snapshot : NULL,
+                                      .snapshot = options->interval_ns ? on_snapshot : nullptr,
                                       .snapshot_interval_ns = options->interval_ns,
                                       .context = &run};
     struct session *session;

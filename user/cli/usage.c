@@ -104,8 +104,8 @@ static void check_report(const struct options *options)
 /* With several destinations, --format is for those whose names do not say. */
 static const struct format *format_for(const struct options *options, const char *path)
 {
-    const char *extension = path ? strrchr(text_base_name(path), '.') : NULL;
-    const struct format *implied = path ? format_of_file(path) : NULL;
+    const char *extension = path ? strrchr(text_base_name(path), '.') : nullptr;
+    const struct format *implied = path ? format_of_file(path) : nullptr;
 
     if (options->named_format && (!implied || arrlen(options->destinations) == 1))
         return options->named_format;
@@ -159,7 +159,7 @@ static void check_output(const struct options *options)
 void settle_options(struct options *options)
 {
     if (!options->destinations)
-        arrput(options->destinations, (struct destination){0});
+        arrput(options->destinations, (struct destination){});
     each (destination, options->destinations)
         destination->format = format_for(options, destination->path);
     if (options->command == COMMAND_LIST)

@@ -4,6 +4,6 @@
 #include "user/cli/options.h"
 
 /* Says so and exits. */
-__attribute__((format(printf, 1, 2), noreturn)) void bad_usage(const char *format, ...);
+[[noreturn, gnu::format(printf, 1, 2)]] void bad_usage(const char *format, ...);
 /* Once all have been parsed. Fills in the defaults that depend on other options. */
 void settle_options(struct options *options);

@@ -4,6 +4,7 @@
 #include "user/base/text.h"
 
 #include <ctype.h>
+#include <stdckdint.h>
 #include <string.h>
 
 #define LONGEST_NS 1e18
@@ -36,7 +37,7 @@ bool parse_duration(const char *text, u64 *ns)
     text += strspn(text, " ");
     do {
         size_t digits = strspn(text, "0123456789.");
-        AUTO_FREE char *number = xstrndup(text, digits), *unit = NULL;
+        AUTO_FREE char *number = xstrndup(text, digits), *unit = nullptr;
         char *end;
         double value = strtod(number, &end), scale;
 
@@ -67,14 +68,14 @@ bool parse_count(const char *text, u64 *count)
         return false;
     for (; isdigit((unsigned char)*text) || *text == ',' || *text == '_'; text++) {
         /* A comma is a decimal point in much of the world, so take it only between thousands. */
-        if (!isdigit((unsigned char)*text) ? strspn(text + 1, "0123456789") != 3
-                                           : __builtin_mul_overflow(*count, 10, count) ||
-                                                 __builtin_add_overflow(*count, *text - '0', count))
+        if (!isdigit((unsigned char)*text)
+                ? strspn(text + 1, "0123456789") != 3
+                : ckd_mul(count, *count, 10) || ckd_add(count, *count, *text - '0'))
             return false;
     }
-    scale = *text == 'k' || *text == 'K' ? 1000 : *text == 'M' ? 1000000 : 1;
+    scale = *text == 'k' || *text == 'K' ? 1000 : *text == 'M' ? 1'000'000 : 1;
     text += scale > 1;
-    return !text[strspn(text, " \t\n")] && !__builtin_mul_overflow(*count, scale, count);
+    return !text[strspn(text, " \t\n")] && !ckd_mul(count, *count, scale);
 }
 
 bool parse_budget(const char *text, double *share)

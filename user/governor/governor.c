@@ -9,7 +9,7 @@
 #define STEADY_SHARE 0.15
 
 #define SECOND_NS 1e9
-#define SAVINGS_NS(budget) ((budget)*0.3 * SECOND_NS) /* so no second costs twice the budget */
+#define SAVINGS_NS(budget) ((budget) * 0.3 * SECOND_NS) /* so no second costs twice the budget */
 #define UNPLUG_NS 30e3
 
 /* Above this load, waiting for the averages to move would cost too much. */
@@ -34,13 +34,13 @@ void governor_destroy(struct governor *governor)
 struct gauge *governor_gauge(struct governor *governor, u32 index)
 {
     while (arrlenu(governor->gauges) <= index)
-        arrput(governor->gauges, (struct gauge){0});
+        arrput(governor->gauges, (struct gauge){});
     return &governor->gauges[index];
 }
 
 #define each_active(gauge, governor)                                                               \
     each (index_, (governor)->active)                                                              \
-        for (struct gauge *gauge = &(governor)->gauges[*index_]; gauge; gauge = NULL)
+        for (struct gauge *gauge = &(governor)->gauges[*index_]; gauge; gauge = nullptr)
 
 void governor_observe(struct governor *governor, u32 index, u64 hits)
 {
@@ -146,7 +146,7 @@ double governor_steady_load(const struct governor *governor)
 
 static bool evict_costliest(struct governor *governor)
 {
-    AUTO_ARRFREE struct gauge **active = NULL;
+    AUTO_ARRFREE struct gauge **active = nullptr;
     double allowance_ns = governor->budget * STEADY_SHARE * SECOND_NS;
     double total_ns = governor_steady_load(governor) * SECOND_NS;
     bool evicted = false;
@@ -192,7 +192,7 @@ struct ranked {
 static struct ranked *in_order(const struct governor *governor, enum gauge_state state, u32 first,
                                u32 max_rank)
 {
-    struct ranked *ranked = NULL;
+    struct ranked *ranked = nullptr;
 
     for (u32 index = first; index < arrlenu(governor->gauges); index++) {
         const struct gauge *gauge = &governor->gauges[index];
@@ -209,7 +209,7 @@ static struct ranked *in_order(const struct governor *governor, enum gauge_state
 u32 *governor_next_waiting(struct governor *governor, u32 first, u32 max_rank)
 {
     AUTO_ARRFREE struct ranked *ranked = in_order(governor, GAUGE_WAITING, first, max_rank);
-    u32 *batch = NULL;
+    u32 *batch = nullptr;
 
     for (ptrdiff_t i = 0; i < MIN(arrlen(ranked), GAUGES_PER_BATCH); i++)
         arrput(batch, ranked[i].index);
@@ -220,7 +220,7 @@ u32 *governor_next_window(struct governor *governor, u32 first)
 {
     AUTO_ARRFREE struct ranked *ranked = in_order(governor, GAUGE_HOT, first, ~0U);
     double ns_per_root = 0;
-    u32 *group = NULL;
+    u32 *group = nullptr;
 
     each (entry, ranked) {
         const struct gauge *gauge = &governor->gauges[entry->index];

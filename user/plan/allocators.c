@@ -32,9 +32,9 @@ static struct allocator *find_allocators(struct module *module, u32 operations)
     bool has_mmap = module->is_runtime || binary->is_static;
     /* In the runtime, operator new and reallocarray only pass the work on. */
     bool has_own_fronts = has_malloc && !module->is_runtime && !runtime_has_glibc_malloc(binary);
-    struct allocator *allocators = NULL;
+    struct allocator *allocators = nullptr;
 
-    each (symbol, has_malloc || has_mmap ? binary_functions(binary) : NULL) {
+    each (symbol, has_malloc || has_mmap ? binary_functions(binary) : nullptr) {
         enum allocator_operation operation = runtime_allocator_operation(symbol->name);
         bool is_front = symbol->name[1] == 'Z' || operation == ALLOCATOR_REALLOCARRAY;
         struct allocator allocator = {.site = {.operation = operation}};
@@ -45,7 +45,7 @@ static struct allocator *find_allocators(struct module *module, u32 operations)
             (allocators && arrlast(allocators).function->address == symbol->address))
             continue;
         allocator.function =
-            function_at((struct location){module, symbol->address}, symbol->name, NULL);
+            function_at((struct location){module, symbol->address}, symbol->name, nullptr);
         allocator.site.tracking = tracking_for(operation);
         allocator.entry =
             watch_choose_entry(allocator.function, arguments_used(operation), &allocator.site);
@@ -56,8 +56,9 @@ static struct allocator *find_allocators(struct module *module, u32 operations)
 
 bool plan_watch_allocators(struct module *module, u32 operations, struct watched_entry **sites)
 {
-    AUTO_ARRFREE struct allocator *allocators =
-        binary_is_called(module->binary, "ld-linux*") ? NULL : find_allocators(module, operations);
+    AUTO_ARRFREE struct allocator *allocators = binary_is_called(module->binary, "ld-linux*")
+                                                    ? nullptr
+                                                    : find_allocators(module, operations);
     struct watch watch = {.sites = sites};
     bool has_malloc = false;
 

@@ -12,7 +12,7 @@ static bool has_slow_ending(struct function *function, int lookahead)
 {
     const struct flow *flow = function_flow(function);
     AUTO_FREE bool *seen = NEW_ARRAY(bool, flow->vertex_count);
-    AUTO_ARRFREE s32 *pending = NULL;
+    AUTO_ARRFREE s32 *pending = nullptr;
 
     each (node, flow->nodes) {
         if (node->instruction.kind == INSTRUCTION_RETURN || node->flags & NODE_LEAVES)
@@ -20,7 +20,7 @@ static bool has_slow_ending(struct function *function, int lookahead)
     }
     while (arrlen(pending)) {
         s32 vertex = arrpop(pending);
-        const struct node *node = flow_is_node(flow, vertex) ? &flow->nodes[vertex] : NULL;
+        const struct node *node = flow_is_node(flow, vertex) ? &flow->nodes[vertex] : nullptr;
 
         if (seen[vertex])
             continue;

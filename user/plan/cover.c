@@ -31,7 +31,7 @@ u32 point_wants(const struct function *function, const struct node *node)
 
 static bool recipe_works(const struct function *function, s32 first, s32 point)
 {
-    AUTO_ARRFREE struct recipe_op *ops = NULL;
+    AUTO_ARRFREE struct recipe_op *ops = nullptr;
     u32 wanted = point_wants(function, &function->flow->nodes[point]);
 
     if (wanted)
@@ -136,7 +136,7 @@ struct table_case *case_of(const struct function *function, const struct node *l
 
     return place->label == label->instruction.address && place->module == function->module->id
                ? place
-               : NULL;
+               : nullptr;
 }
 
 /*
@@ -294,7 +294,7 @@ static bool exits_are_cheap(struct function *function, int lookahead)
 
         if (node->instruction.kind == INSTRUCTION_RETURN && !cover_from_origins(&covering))
             return false;
-        callee = node->flags & NODE_LEAVES ? callee_of(function, node).function : NULL;
+        callee = node->flags & NODE_LEAVES ? callee_of(function, node).function : nullptr;
         if (callee && !exit_is_cheap(callee, lookahead + 1))
             return false;
     }

@@ -14,5 +14,5 @@ bool has_ideal_exit(struct function *function);
 
 /* The registers that the recipe for a point must give. */
 u32 point_wants(const struct function *function, const struct node *node);
-/* NULL unless a point is announced from that label. */
+/* nullptr unless a point is announced from that label. */
 struct table_case *case_of(const struct function *function, const struct node *label);

@@ -11,7 +11,7 @@
 
 static bool changes_arguments(const struct flow *flow, s32 index)
 {
-    AUTO_ARRFREE struct recipe_op *ops = NULL;
+    AUTO_ARRFREE struct recipe_op *ops = nullptr;
 
     flow_translate(flow, index, index, &ops);
     return recipe_writes(ops, REGISTER_BIT(R_DI) | REGISTER_BIT(R_SI) | REGISTER_BIT(R_CX) |
@@ -20,14 +20,14 @@ static bool changes_arguments(const struct flow *flow, s32 index)
 
 static bool has_traced_accesses(const struct function *function, s32 index)
 {
-    AUTO_ARRFREE struct memory_access *accesses = NULL;
-    AUTO_ARRFREE struct recipe_op *ops = NULL;
+    AUTO_ARRFREE struct memory_access *accesses = nullptr;
+    AUTO_ARRFREE struct recipe_op *ops = nullptr;
     const struct plan_settings *settings = &function_plan(function)->settings;
 
     if (settings->is_exact && function->flags & (FUNCTION_ROOT | FUNCTION_HANDLER))
         x86_accesses(
             binary_cursor(function->flow->binary, function->flow->nodes[index].instruction.address),
-            settings->with_writes, &(struct access_context){0}, &ops, &accesses);
+            settings->with_writes, &(struct access_context){}, &ops, &accesses);
     return accesses;
 }
 

@@ -142,7 +142,7 @@ static void walk(struct compilation *c, u64 address, bool taken)
 
     for (bool is_its_site = c->origin.starts_at_site; address; is_its_site = false) {
         s32 index = node_reached_at(function, address);
-        const struct node *node = index == NO_NODE ? NULL : &function->flow->nodes[index];
+        const struct node *node = index == NO_NODE ? nullptr : &function->flow->nodes[index];
 
         /* BPF needs the stack pointer from just before it is loaded. */
         if (node && (needs_site(function, index) ||
@@ -165,7 +165,7 @@ static void walk(struct compilation *c, u64 address, bool taken)
 static u32 add_run(struct plan *plan, struct run_origin origin, struct run run)
 {
     if (!plan->runs)
-        arrput(plan->runs, (struct run_origin){0});
+        arrput(plan->runs, (struct run_origin){});
     arrput(plan->runs, origin);
     if (arrlen(plan->runs) > MAX_RUNS) {
         plan->overflow = "runs of instructions";
@@ -177,7 +177,7 @@ static u32 add_run(struct plan *plan, struct run_origin origin, struct run run)
 
 static u32 compile(struct function *function, u64 address, bool starts_at_site, bool is_taken)
 {
-    AUTO_ARRFREE struct recipe_op *recipe = NULL;
+    AUTO_ARRFREE struct recipe_op *recipe = nullptr;
     struct plan *plan = function_plan(function);
     struct compilation c = {
         .origin = {.function = function, .starts_at_site = starts_at_site},
@@ -211,7 +211,7 @@ static struct function *function_running(struct location code)
     u32 caller = hmget(code.module->caller_at, code.address);
 
     return caller ? code.module->program->plan->functions[caller]
-                  : function_containing(code) ?: function_at(code, NULL, NULL);
+                  : function_containing(code) ?: function_at(code, nullptr, nullptr);
 }
 
 u32 plan_run_at(struct location start)
@@ -230,7 +230,7 @@ void plan_split_run(struct plan *plan, u32 id, u64 unknown)
     if (!plan->tables.runs[id].is_live)
         return;
     if (unknown & UNKNOWN_WITH_COMPANY) {
-        each (function, plan->settings.predicts_branches ? plan->functions : NULL) {
+        each (function, plan->settings.predicts_branches ? plan->functions : nullptr) {
             if (*function)
                 (*function)->has_branch_sites = false;
         }
@@ -242,8 +242,8 @@ void plan_split_run(struct plan *plan, u32 id, u64 unknown)
 
 void plan_resume_at(struct location return_address)
 {
-    struct function *function = return_address.module ? function_running(return_address) : NULL;
-    const struct flow *flow = function ? function_flow(function) : NULL;
+    struct function *function = return_address.module ? function_running(return_address) : nullptr;
+    const struct flow *flow = function ? function_flow(function) : nullptr;
     s32 index = flow ? flow_node_at(flow, return_address.address) : NO_NODE;
 
     if (index == NO_NODE || flow->nodes[index].previous == NO_NODE ||

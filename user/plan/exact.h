@@ -8,7 +8,7 @@
 #include "user/plan/run_builder.h"
 
 struct run_origin {
-    struct function *function; /* NULL for code that cannot be probed */
+    struct function *function; /* nullptr for code that cannot be probed */
     char *unseen_name;
     u64 *instructions;           /* vector of addresses, in the order in which they run */
     struct run_access *accesses; /* vector */

@@ -62,7 +62,7 @@ static void walk_add_stray(struct walk *walk, u64 address)
 
 void walk_adopt(struct walk *walk, struct region region)
 {
-    AUTO_ARRFREE u64 *pads = NULL;
+    AUTO_ARRFREE u64 *pads = nullptr;
 
     if (arrlen(walk->flow->parts) >= MAX_PARTS)
         return;
@@ -91,9 +91,9 @@ static bool never_returns(struct binary *binary, const struct instruction *call)
 {
     const struct relocation *slot = linkage_slot(binary, call);
     const struct symbol *symbol = slot || call->kind != INSTRUCTION_CALL
-                                      ? NULL
+                                      ? nullptr
                                       : symbol_starting_at(binary_functions(binary), call->target);
-    const char *name = slot ? slot->name : symbol && !symbol->is_local ? symbol->name : NULL;
+    const char *name = slot ? slot->name : symbol && !symbol->is_local ? symbol->name : nullptr;
 
     return name && runtime_never_returns(name);
 }
@@ -162,7 +162,8 @@ static void walk_from(struct walk *walk, u64 address)
             binary_region(flow->binary, address, &region) && (region.symbol || !region.is_guess))
             walk_adopt(walk, region);
         part = flow_part_of(flow, address);
-        visited = part >= 0 ? &walk->marks[part].visited[address - flow->parts[part].start] : NULL;
+        visited =
+            part >= 0 ? &walk->marks[part].visited[address - flow->parts[part].start] : nullptr;
         if (!visited || *visited ||
             !x86_decode(binary_cursor(flow->binary, address), &node.instruction))
             return;
@@ -191,7 +192,7 @@ void flow_translate_lead_up(const struct flow *flow, s32 last, struct recipe_op 
 
 static bool ends_epilogue(const struct flow *flow, s32 jump)
 {
-    AUTO_ARRFREE struct recipe_op *ops = NULL;
+    AUTO_ARRFREE struct recipe_op *ops = nullptr;
 
     flow_translate_lead_up(flow, jump, &ops);
     return recipe_writes(ops, REGISTER_BIT(R_SP));
@@ -245,12 +246,12 @@ static void add_edge(struct edge **edges, s32 from, s32 to)
 
 static void connect(struct walk *walk)
 {
-    AUTO_ARRFREE struct edge *edges = NULL;
+    AUTO_ARRFREE struct edge *edges = nullptr;
     struct flow *flow = walk->flow;
     s32 count = (s32)arrlen(flow->nodes);
 
     for (s32 index = 0; index < count; index++) {
-        AUTO_ARRFREE s32 *tables = NULL;
+        AUTO_ARRFREE s32 *tables = nullptr;
         struct node *node = &flow->nodes[index];
 
         link_node(flow, index);

@@ -9,7 +9,7 @@ static void depth_first(const struct adjacency *adjacency, s32 start, bool *seen
 {
     AUTO_ARRFREE struct visit {
         s32 vertex, next_edge;
-    } *stack = NULL;
+    } *stack = nullptr;
 
     if (seen[start])
         return;
@@ -48,7 +48,7 @@ void flow_mark_loops(struct flow *flow, enum traced_calls traced)
 {
     AUTO_FREE bool *ordered = traced_call_marks(flow, traced);
     AUTO_FREE bool *placed = traced_call_marks(flow, traced);
-    AUTO_ARRFREE s32 *order = NULL, *component = NULL;
+    AUTO_ARRFREE s32 *order = nullptr, *component = nullptr;
 
     each (node, flow->nodes)
         node->flags &= ~NODE_IN_LOOP;
@@ -68,7 +68,7 @@ void flow_mark_loops(struct flow *flow, enum traced_calls traced)
 void flow_mark_slow_ahead(struct flow *flow)
 {
     AUTO_FREE bool *seen = NEW_ARRAY(bool, flow->vertex_count);
-    AUTO_ARRFREE s32 *ahead = NULL;
+    AUTO_ARRFREE s32 *ahead = nullptr;
 
     each (node, flow->nodes) {
         node->flags &= ~NODE_SLOW_AHEAD;
@@ -93,7 +93,7 @@ struct tracked {
 
 static struct tracked track_past(const struct flow *flow, struct tracked state)
 {
-    AUTO_ARRFREE struct recipe_op *ops = NULL;
+    AUTO_ARRFREE struct recipe_op *ops = nullptr;
     struct machine machine = {
         .now = {.value = {[R_SP] = state.sp, [R_BP] = state.bp},
                 .known = state.known | REGISTER_BIT(R_ZERO)},
@@ -124,7 +124,7 @@ static struct frame_place place_from(const struct tracked *state)
 static void track_frames(struct flow *flow)
 {
     AUTO_FREE bool *seen = NEW_ARRAY(bool, flow->vertex_count);
-    AUTO_ARRFREE struct tracked *sure = NULL, *after_calls = NULL;
+    AUTO_ARRFREE struct tracked *sure = nullptr, *after_calls = nullptr;
 
     flow->tracked_frames = NEW_ARRAY(struct frame_place, flow->vertex_count);
     arrput(sure, ((struct tracked){.vertex = flow->entry, .known = REGISTER_BIT(R_SP)}));

@@ -23,7 +23,7 @@ struct walk {
     struct jump_table *tables;
     struct {
         u64 key;
-    } * examined; /* addresses that have been tried as tables */
+    } *examined; /* addresses that have been tried as tables */
 };
 
 ptrdiff_t flow_part_of(const struct flow *flow, u64 address);

@@ -108,7 +108,7 @@ static struct function *create_at(struct location location, const char *name,
     const struct symbol *symbol =
         symbol_starting_at(binary_functions(module->binary), location.address);
     bool is_entry_point = is_runtime_entry_point(module, symbol);
-    const char *best_name = name ?: symbol ? symbol->name : NULL;
+    const char *best_name = name ?: symbol ? symbol->name : nullptr;
     struct function *function =
         register_function(module->program->plan, location, best_name,
                           belongs_to_runtime(location, is_entry_point || name, caller));
@@ -128,7 +128,7 @@ struct function *function_at(struct location location, const char *name,
     struct function *function;
 
     if (!id) {
-        id = create_at(location, module->is_runtime ? name : NULL, caller)->id;
+        id = create_at(location, module->is_runtime ? name : nullptr, caller)->id;
         hmput(module->function_at, location.address, id);
     }
     function = module->program->plan->functions[id];
@@ -144,7 +144,7 @@ struct function *function_at(struct location location, const char *name,
 
 struct function *function_outside_files(struct plan *plan, const char *name)
 {
-    struct function *function = register_function(plan, (struct location){0}, name, true);
+    struct function *function = register_function(plan, (struct location){}, name, true);
 
     function->is_dispatcher = true;
     return function;
@@ -159,10 +159,10 @@ static struct function *ifunc_at(struct module *module, u64 resolver)
 
     if (id)
         return module->program->plan->functions[id];
-    ifunc = create_at((struct location){module, resolver}, NULL, NULL);
+    ifunc = create_at((struct location){module, resolver}, nullptr, nullptr);
     ifunc->is_dispatcher = true;
     hmput(module->function_at, IFUNC_KEY(resolver), ifunc->id);
-    flow = flow_create(module->binary, resolver, NULL);
+    flow = flow_create(module->binary, resolver, nullptr);
     each (node, flow->nodes) {
         u64 address = node->instruction.target;
         struct region region;
@@ -172,7 +172,7 @@ static struct function *ifunc_at(struct module *module, u64 resolver)
             (region.symbol || !region.is_guess))
             arrput(ifunc->candidates,
                    function_at((struct location){module, address},
-                               function_is_runtime(ifunc) ? ifunc->name : NULL, ifunc));
+                               function_is_runtime(ifunc) ? ifunc->name : nullptr, ifunc));
     }
     flow_destroy(flow);
     return ifunc;
@@ -182,14 +182,14 @@ struct function *function_of_symbol(struct module *module, const struct symbol *
 {
     if (symbol->is_ifunc)
         return ifunc_at(module, symbol->address);
-    return function_at((struct location){module, symbol->address}, NULL, NULL);
+    return function_at((struct location){module, symbol->address}, nullptr, nullptr);
 }
 
 /* Without the loader's answer, any definition of the name may be the one that runs. */
 static struct function *function_for_import(struct module *importer, const char *name)
 {
-    AUTO_ARRFREE struct function **candidates = NULL;
-    struct function *dispatcher, *likeliest = NULL;
+    AUTO_ARRFREE struct function **candidates = nullptr;
+    struct function *dispatcher, *likeliest = nullptr;
 
     each (module, importer->program->modules) {
         each (symbol, binary_exports((*module)->binary, name)) {
@@ -223,7 +223,7 @@ static struct function *resolve_slot(struct module *module, const struct relocat
         return ifunc_at(module, slot->value);
     if (settings->read_slot(settings->context, module, slot->address, &target) &&
         !binary_in_plt(target.module->binary, target.address))
-        return function_at(target, slot->name, NULL);
+        return function_at(target, slot->name, nullptr);
     return function_for_import(module, slot->name);
 }
 
@@ -248,9 +248,9 @@ struct callee callee_of(struct function *function, const struct node *node)
         return (struct callee){function_in_slot(module, slot), slot->name};
     if (instruction->kind == INSTRUCTION_INDIRECT_CALL ||
         instruction->kind == INSTRUCTION_INDIRECT_JUMP)
-        return (struct callee){0};
+        return (struct callee){};
     return (struct callee){
-        function_at((struct location){module, instruction->target}, NULL, function), NULL};
+        function_at((struct location){module, instruction->target}, nullptr, function), nullptr};
 }
 
 struct flow *function_flow(struct function *function)
@@ -275,7 +275,7 @@ void function_add_label(struct function *function, u64 label)
 
     arrput(function->labels, label);
     flow_destroy(function->flow);
-    function->flow = NULL;
+    function->flow = nullptr;
     function_flow(function);
     each (node, function->flow->nodes) {
         node->site = hmget(module->site_at, node->instruction.address);
@@ -290,21 +290,21 @@ struct function *function_containing(struct location code)
 
     if (!code.module || !binary_region(code.module->binary, code.address, &region) ||
         (region.is_guess && !region.symbol) || binary_in_plt(code.module->binary, code.address))
-        return NULL;
+        return nullptr;
     owner = hmget(code.module->owner_of_part, region.start);
     return owner ? code.module->program->plan->functions[owner]
-                 : function_at((struct location){code.module, region.start}, NULL, NULL);
+                 : function_at((struct location){code.module, region.start}, nullptr, nullptr);
 }
 
 static const struct node *call_holding(const struct flow *flow, u64 address)
 {
     ptrdiff_t index = flow ? arrfloor(flow->nodes, address) : -1;
-    const struct node *node = index < 0 ? NULL : &flow->nodes[index];
+    const struct node *node = index < 0 ? nullptr : &flow->nodes[index];
 
     return node && node_is_call(node) &&
                    address - node->instruction.address < node->instruction.length
                ? node
-               : NULL;
+               : nullptr;
 }
 
 u32 function_call_ending_at(const struct function *function, u64 address)
@@ -318,5 +318,5 @@ struct function *function_called_at(struct function *caller, u64 address)
 {
     const struct node *call = call_holding(function_flow(caller), address);
 
-    return call ? callee_of(caller, call).function : NULL;
+    return call ? callee_of(caller, call).function : nullptr;
 }

@@ -17,7 +17,7 @@ static inline struct plan *function_plan(const struct function *function)
     return function->module->program->plan;
 }
 
-/* `name` is the symbol that it was reached by, or NULL. `caller` may be NULL. */
+/* `name` is the symbol that it was reached by, or nullptr. `caller` may be nullptr. */
 struct function *function_at(struct location location, const char *name,
                              const struct function *caller);
 struct function *function_of_symbol(struct module *module, const struct symbol *symbol);
@@ -26,9 +26,10 @@ struct function *function_outside_files(struct plan *plan, const char *name);
 struct function *function_in_slot(struct module *module, const struct relocation *slot);
 void function_destroy(struct function *function);
 
-/* NULL where nothing says where a function begins. */
+/* nullptr where nothing says where a function begins. */
 struct function *function_containing(struct location code);
-/* Both are for the call instruction that holds `address`; 0 or NULL if there is no such thing. */
+/* Both are for the call instruction that holds `address`; 0 or nullptr if there is no such thing.
+ */
 u32 function_call_ending_at(const struct function *function, u64 address);
 struct function *function_called_at(struct function *caller, u64 address);
 
@@ -37,7 +38,7 @@ struct flow *function_flow(struct function *function);
 void function_add_label(struct function *function, u64 label);
 
 struct callee {
-    struct function *function; /* NULL if only the running program can tell */
+    struct function *function; /* nullptr if only the running program can tell */
     const char *name;          /* the symbol that the caller used, if it went through a slot */
 };
 

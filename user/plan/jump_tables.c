@@ -116,7 +116,7 @@ static u64 mentioned_address(const struct flow *flow, const struct node *node)
 
 bool find_jump_tables(struct walk *walk)
 {
-    AUTO_ARRFREE u64 *mentioned = NULL;
+    AUTO_ARRFREE u64 *mentioned = nullptr;
     size_t word = walk->flow->binary->word;
     bool jumps_indirectly = false, found = false;
 

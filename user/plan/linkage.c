@@ -14,10 +14,10 @@ static const struct relocation *slot_of(struct binary *binary,
                   (is_absolute && binary->position_independent ? binary->global_offset_table : 0);
     const struct relocation *slot = instruction->flags & INSTRUCTION_RELATIVE || is_absolute
                                         ? binary_relocation_at(binary, address)
-                                        : NULL;
+                                        : nullptr;
 
     return slot && (slot->kind == RELOCATION_IMPORT || slot->kind == RELOCATION_IFUNC) ? slot
-                                                                                       : NULL;
+                                                                                       : nullptr;
 }
 
 const struct relocation *stub_slot(struct binary *binary, u64 address)
@@ -25,14 +25,14 @@ const struct relocation *stub_slot(struct binary *binary, u64 address)
     struct instruction instruction;
 
     if (!binary_in_plt(binary, address))
-        return NULL;
+        return nullptr;
     for (int i = 0; i < MAX_STUB_INSTRUCTIONS; i++, address += instruction.length) {
         if (!x86_decode(binary_cursor(binary, address), &instruction))
-            return NULL;
+            return nullptr;
         if (instruction.kind != INSTRUCTION_PLAIN)
             break;
     }
-    return instruction.kind == INSTRUCTION_INDIRECT_JUMP ? slot_of(binary, &instruction) : NULL;
+    return instruction.kind == INSTRUCTION_INDIRECT_JUMP ? slot_of(binary, &instruction) : nullptr;
 }
 
 const struct relocation *linkage_slot(struct binary *binary, const struct instruction *instruction)
@@ -55,7 +55,7 @@ static bool is_followed_by_return(const struct binary *binary,
 /* The one operation of the instruction at `address`, if a return is all that follows it. */
 static bool is_one_operation(const struct binary *binary, u64 address, struct recipe_op *op)
 {
-    AUTO_ARRFREE struct recipe_op *ops = NULL;
+    AUTO_ARRFREE struct recipe_op *ops = nullptr;
     struct instruction instruction;
 
     if (!x86_decode(binary_cursor(binary, address), &instruction) ||

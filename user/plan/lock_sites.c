@@ -8,7 +8,7 @@
 u8 lock_operation_of(const struct function *function)
 {
     const struct symbol *functions =
-        function->module ? binary_functions(function->module->binary) : NULL;
+        function->module ? binary_functions(function->module->binary) : nullptr;
     u8 operation = runtime_lock_operation(function->name);
 
     for (const struct symbol *symbol = symbol_starting_at(functions, function->address);
@@ -32,9 +32,9 @@ bool plan_watch_locks(struct module *module, struct lock_watch *locks)
 {
     struct binary *binary = module->binary;
     struct watch watch = {.sites = &locks->sites};
-    AUTO_ARRFREE struct function **functions = NULL, **with_results = NULL;
+    AUTO_ARRFREE struct function **functions = nullptr, **with_results = nullptr;
 
-    each (symbol, module->is_runtime || binary->is_static ? binary_functions(binary) : NULL) {
+    each (symbol, module->is_runtime || binary->is_static ? binary_functions(binary) : nullptr) {
         struct watched_site site = {.operation = runtime_lock_operation(symbol->name)};
         enum lock_operation verb = lock_verb(site.operation);
         struct function *function;
@@ -45,7 +45,7 @@ bool plan_watch_locks(struct module *module, struct lock_watch *locks)
             is_only_a_front(module, symbol->name) ||
             (locks->only_imported && !program_may_call(module->program, symbol->name)))
             continue;
-        function = function_at((struct location){module, symbol->address}, symbol->name, NULL);
+        function = function_at((struct location){module, symbol->address}, symbol->name, nullptr);
         entry = watch_choose_entry(function, verb == LOCK_CONDITION_WAIT ? 2 : 1, &site);
         id = entry == NO_NODE ? 0 : place_site(function, entry);
         if (!id) {

@@ -8,7 +8,7 @@ struct lock_watch {
     struct {
         u32 key; /* an entry site */
         const char *value;
-    } * names;
+    } *names;
     bool wants_every_result; /* of unlocking too */
     bool only_imported;      /* to save sites */
 };

@@ -25,7 +25,7 @@
 
 void plan_note(struct plan *plan, const char *format, ...)
 {
-    AUTO_FREE char *note = NULL;
+    AUTO_FREE char *note = nullptr;
     va_list arguments;
 
     va_start(arguments, format);
@@ -71,7 +71,7 @@ void add_point(struct function *function, s32 index, enum point_kind kind)
     struct module *module = function->module;
     struct plan *plan = function_plan(function);
     u64 address = node->instruction.address;
-    struct callee callee = {0};
+    struct callee callee = {};
 
     if (!node->point)
         node->point = hmget(module->point_at, address);

@@ -15,7 +15,7 @@ u32 point_for_run(struct function *function, s32 node);
 /* Has the function's sites chosen and published again. */
 void mark_changed(struct function *function);
 
-__attribute__((format(printf, 2, 3))) void plan_note(struct plan *plan, const char *format, ...);
+[[gnu::format(printf, 2, 3)]] void plan_note(struct plan *plan, const char *format, ...);
 bool plan_fits(const struct plan *plan, struct error *error);
 /* Returns where in the table they start. */
 u32 store_ops(struct plan *plan, const struct recipe_op *ops);

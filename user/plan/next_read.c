@@ -28,7 +28,7 @@ static bool advance(const struct instruction *instruction, const struct register
 bool next_read(const struct binary *binary, u64 ip, const struct registers *registers,
                struct predicted_read *read)
 {
-    AUTO_ARRFREE struct recipe_op *ops = NULL;
+    AUTO_ARRFREE struct recipe_op *ops = nullptr;
     struct machine machine = {.now = *registers};
     struct instruction instruction;
 

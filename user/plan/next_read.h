@@ -7,7 +7,7 @@ struct predicted_read {
     u64 instruction; /* in the file */
     u64 address;     /* in the process */
     u32 size;
-    bool thread_local;
+    bool is_thread_local;
 };
 
 /*

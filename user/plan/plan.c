@@ -18,10 +18,10 @@ struct plan *plan_create(struct plan_settings settings, struct plan_tables table
 
     *plan = (struct plan){.settings = settings, .tables = tables};
     plan->op_count = plan->published_functions = plan->published_sites = 1;
-    arrput(plan->sites, (struct site_origin){0});
-    arrput(plan->points, (struct point_origin){0});
-    arrput(plan->functions, NULL);
-    arrput(plan->modules, NULL);
+    arrput(plan->sites, (struct site_origin){});
+    arrput(plan->points, (struct point_origin){});
+    arrput(plan->functions, nullptr);
+    arrput(plan->modules, nullptr);
     return plan;
 }
 
@@ -128,7 +128,7 @@ u32 plan_add_bare_site(struct plan *plan, u16 flags)
         return 0;
     }
     plan->tables.sites[arrlen(plan->sites)].flags = flags;
-    arrput(plan->sites, (struct site_origin){0});
+    arrput(plan->sites, (struct site_origin){});
     return arrlen(plan->sites) - 1;
 }
 
@@ -160,8 +160,8 @@ struct function *plan_add_root(struct module *module, const struct match *match)
     module->is_followed |= module->is_runtime ||
                            (symbol && runtime_owns_name(symbol->name, module->binary->is_static));
     function = symbol ? function_of_symbol(module, symbol)
-                      : function_at((struct location){module, match->address}, NULL, NULL);
-    make_root(function, symbol ? symbol->name : NULL);
+                      : function_at((struct location){module, match->address}, nullptr, nullptr);
+    make_root(function, symbol ? symbol->name : nullptr);
     return function;
 }
 
@@ -192,7 +192,7 @@ void plan_watch_runtime(struct module *module)
 
 void plan_add_hook(struct module *module, u64 address, enum hook hook)
 {
-    struct function *function = function_at((struct location){module, address}, NULL, NULL);
+    struct function *function = function_at((struct location){module, address}, nullptr, nullptr);
     s32 index = entry_node(function, hook >= HOOK_SIGACTION);
 
     if (index != NO_NODE) {
@@ -233,7 +233,7 @@ u32 plan_target(struct plan *plan, u32 point_id, struct location target, const c
         return owner->id | TARGET_IS_LABEL;
     }
     slot = stub_slot(target.module->binary, target.address);
-    return (slot ? function_in_slot(target.module, slot) : function_at(target, name, NULL))->id;
+    return (slot ? function_in_slot(target.module, slot) : function_at(target, name, nullptr))->id;
 }
 
 void plan_provide(struct plan *plan, u32 id, u8 needs, u32 waiting_point)
@@ -274,7 +274,7 @@ void plan_root_return(struct plan *plan, u32 root, struct location destination)
 
 u32 plan_add_handler(struct plan *plan, struct location handler)
 {
-    struct function *function = handler.module ? function_at(handler, NULL, NULL)
+    struct function *function = handler.module ? function_at(handler, nullptr, nullptr)
                                                : function_outside_files(plan, "[unknown]");
 
     function->flags |= FUNCTION_HANDLER;

@@ -18,7 +18,7 @@ struct id_by_address {
     u32 value;
 };
 
-enum memo {
+enum memo : u8 {
     MEMO_UNKNOWN,
     MEMO_NO,
     MEMO_YES
@@ -26,7 +26,7 @@ enum memo {
 
 struct function {
     u32 id;
-    struct module *module; /* NULL for code that is in no file */
+    struct module *module; /* nullptr for code that is in no file */
     u64 address;
     char *name;
     u8 flags, lock_operation;
@@ -45,7 +45,7 @@ struct function {
     bool is_jumped_to;   /* so not every pass through its entry is a call from its return address */
     bool steps_its_labels; /* their calls are too rare to be worth a site before each jump */
     bool is_queued, is_changed, has_entry_site, has_branch_sites, has_callers_name;
-    u8 cheap_exit, slow_exit, brief; /* remembered answers */
+    enum memo cheap_exit, slow_exit, brief; /* remembered answers */
 };
 
 /* A file as one program uses it. Forked processes share their parent's modules. */

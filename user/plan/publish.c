@@ -63,7 +63,7 @@ static u32 append_recipe(const struct recipe_op *ops, u64 wanted, struct recipe_
 
 static stretch_t compile(struct function *function, s32 first, s32 last)
 {
-    AUTO_ARRFREE struct recipe_op *ops = NULL, *recipes = NULL;
+    AUTO_ARRFREE struct recipe_op *ops = nullptr, *recipes = nullptr;
     struct plan *plan = function_plan(function);
     const struct node *node = &function->flow->nodes[last];
     u8 kind = plan->tables.points[node->point].kind;

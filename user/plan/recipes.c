@@ -3,9 +3,8 @@
 #include "bpf/shared/evaluator.h"
 #include "user/base/containers.h"
 
-static bool recipe_read_memory(u64 address, u32 size, u64 *value)
+static bool recipe_read_memory(u64, u32, u64 *value)
 {
-    (void)address, (void)size;
     *value = 0;
     return false;
 }
@@ -38,11 +37,11 @@ static u64 adjustment(const struct recipe_op *op)
 
 void recipe_slice(const struct recipe_op *ops, u64 wanted, struct recipe_op **recipe)
 {
-    AUTO_ARRFREE struct recipe_op *reversed = NULL;
+    AUTO_ARRFREE struct recipe_op *reversed = nullptr;
 
     for (ptrdiff_t i = arrlen(ops) - 1; i >= 0; i--) {
         const struct recipe_op *op = &ops[i];
-        struct recipe_op *later = reversed ? &arrlast(reversed) : NULL;
+        struct recipe_op *later = reversed ? &arrlast(reversed) : nullptr;
 
         if (op->code != OP_REPORT) {
             if (!(wanted & (writes_memory(op) ? WANT_MEMORY : REGISTER_BIT(op->dst))))

@@ -61,7 +61,7 @@ static void mark_jump_targets(struct function *function, int allowed)
 
     each (node, flow->nodes) {
         struct function *callee =
-            node->flags & NODE_LEAVES ? callee_of(function, node).function : NULL;
+            node->flags & NODE_LEAVES ? callee_of(function, node).function : nullptr;
 
         function->is_jumped_to |= node->jump != NO_NODE && node->jump == flow->entry;
         if (!callee || callee->is_jumped_to)
@@ -93,15 +93,15 @@ static void add_rival(struct function *rival, u32 depth)
 
 void plan_rivals(struct function *target, u32 depth)
 {
-    AUTO_ARRFREE u64 *own_places = NULL;
-    AUTO_ARRFREE struct mention *nearest = NULL;
+    AUTO_ARRFREE u64 *own_places = nullptr;
+    AUTO_ARRFREE struct mention *nearest = nullptr;
     struct module *module = target->module;
 
     if (!module || function_is_runtime(target) || target->is_dispatcher)
         return;
     if (!module->mentions) {
         find_mentions(module);
-        arrput(module->mentions, (struct mention){0});
+        arrput(module->mentions, (struct mention){});
     }
     mark_jump_targets(target, MAX_JUMPS_FOLLOWED);
     each (mention, module->mentions) {
@@ -119,7 +119,8 @@ void plan_rivals(struct function *target, u32 depth)
     arrsort(nearest, compare_keys);
     each (mention, nearest) {
         if (function_plan(target)->rival_count < MAX_RIVALS)
-            add_rival(function_at((struct location){module, mention->function}, NULL, NULL), depth);
+            add_rival(function_at((struct location){module, mention->function}, nullptr, nullptr),
+                      depth);
     }
 }
 

@@ -7,7 +7,7 @@
 
 u64 changes_of(const struct flow *flow, s32 node)
 {
-    AUTO_ARRFREE struct recipe_op *ops = NULL;
+    AUTO_ARRFREE struct recipe_op *ops = nullptr;
     u64 changes = 0;
 
     flow_translate(flow, node, node, &ops);

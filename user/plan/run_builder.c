@@ -84,9 +84,9 @@ static void add_op(struct run_builder *builder, struct recipe_op op)
 void run_builder_add(struct run_builder *builder, struct cursor code,
                      const struct instruction *instruction)
 {
-    AUTO_ARRFREE struct memory_access *kinds = NULL;
-    AUTO_ARRFREE struct value_place *places = NULL;
-    AUTO_ARRFREE struct recipe_op *ops = NULL;
+    AUTO_ARRFREE struct memory_access *kinds = nullptr;
+    AUTO_ARRFREE struct value_place *places = nullptr;
+    AUTO_ARRFREE struct recipe_op *ops = nullptr;
     size_t used = 0;
 
     x86_accesses(code, builder->with_writes, &builder->context, &ops, &kinds);

@@ -31,7 +31,7 @@ static bool contains_any(const char *name, const char *const *parts)
     return *parts;
 }
 
-#define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
+#define LIST(...) ((const char *const[]){__VA_ARGS__, nullptr})
 
 bool runtime_is_library(const struct binary *binary)
 {

@@ -10,7 +10,7 @@ void plan_for_sampling(struct plan *plan)
         struct function *function = plan->functions[id];
         bool lacks_sites = false;
 
-        each (node, function->flow ? function->flow->nodes : NULL)
+        each (node, function->flow ? function->flow->nodes : nullptr)
             lacks_sites |=
                 node->point && !node->site && plan->tables.points[node->point].kind <= POINT_JUMP;
         if (lacks_sites || (function->lock_operation && function->needs))
@@ -44,10 +44,10 @@ struct unwind_step plan_unwind_step(struct location code)
 {
     struct binary *binary = code.module->binary;
     struct unwind_step step = binary_unwind_step(binary, code.address);
-    struct function *function = step.kind == STEP_UNDESCRIBED ? function_containing(code) : NULL;
+    struct function *function = step.kind == STEP_UNDESCRIBED ? function_containing(code) : nullptr;
     ptrdiff_t node = function ? arrfloor(function_flow(function)->nodes, code.address) : -1;
     struct frame_place place =
-        node < 0 ? (struct frame_place){0} : flow_frame_place(function->flow, (s32)node);
+        node < 0 ? (struct frame_place){} : flow_frame_place(function->flow, (s32)node);
 
     if (step.kind != STEP_UNDESCRIBED)
         return step;

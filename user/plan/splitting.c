@@ -10,7 +10,7 @@
 /* Whether a recipe for these instructions, the last of them a branch, leaves nothing unknown. */
 static bool tells_everything(struct binary *binary, const u64 *addresses, ptrdiff_t count)
 {
-    AUTO_ARRFREE struct recipe_op *recipe = NULL;
+    AUTO_ARRFREE struct recipe_op *recipe = nullptr;
     struct run_builder builder;
     int stores = 0;
 
@@ -31,7 +31,7 @@ static bool tells_everything(struct binary *binary, const u64 *addresses, ptrdif
 
 bool branch_can_be_predicted(const struct flow *flow, s32 branch)
 {
-    AUTO_ARRFREE u64 *block = NULL;
+    AUTO_ARRFREE u64 *block = nullptr;
     s32 at = branch;
 
     if (flow->nodes[branch].flags & NODE_LEAVES)
@@ -48,10 +48,10 @@ bool branch_can_be_predicted(const struct flow *flow, s32 branch)
 static bool site_would_tell(const struct run_origin *run, ptrdiff_t site, ptrdiff_t wanted,
                             bool way_on)
 {
-    AUTO_ARRFREE struct recipe_op *recipe = NULL;
+    AUTO_ARRFREE struct recipe_op *recipe = nullptr;
     struct binary *binary = run->function->module->binary;
     struct run_builder builder;
-    struct instruction instruction = {0};
+    struct instruction instruction = {};
 
     run_builder_init(&builder, function_plan(run->function)->settings.with_writes);
     for (ptrdiff_t i = site; i <= wanted; i++) {
@@ -96,7 +96,7 @@ static bool split_at_jump(const struct run_origin *run)
 
     for (ptrdiff_t i = run->starts_at_site; i < arrlen(run->instructions) - 1; i++) {
         s32 index = flow_node_at(function->flow, run->instructions[i]);
-        const struct node *node = index == NO_NODE ? NULL : &function->flow->nodes[index];
+        const struct node *node = index == NO_NODE ? nullptr : &function->flow->nodes[index];
 
         if (node && node->instruction.kind == INSTRUCTION_JUMP && node_is_cheap(node) &&
             tells_everything(function->module->binary, run->instructions + i,

@@ -87,7 +87,7 @@ static bool step_instead(struct function *function, const struct node *branch, u
     const struct site *site = &function_plan(function)->tables.sites[branch->site];
     struct node *nodes = function->flow->nodes;
     s32 index = site->stretch[1] ? branch->jump : branch->next;
-    struct tally tally = {0};
+    struct tally tally = {};
     bool pays;
 
     while (!node_can_be_probed(&nodes[index]) && !nodes[index].point)
@@ -193,7 +193,7 @@ bool plan_tune(struct plan *plan, u32 cheap_ns, u32 stepped_ns)
             continue;
         plan->sites[id].wasted_when_judged = wasted;
         index = flow_node_at(function->flow, site->address);
-        node = index == NO_NODE ? NULL : &function->flow->nodes[index];
+        node = index == NO_NODE ? nullptr : &function->flow->nodes[index];
         if (node && site->flags & SITE_CLOSES)
             changed |= drop_if_needless(function, node, cheap_ns);
         else if (node && is_only_a_branch_origin(plan, node))

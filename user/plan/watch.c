@@ -80,7 +80,7 @@ s32 watch_choose_entry(struct function *function, u32 used, struct watched_site 
     used = flow->binary->word == sizeof(u64) ? used : 0;
     for (int length = 0; index != NO_NODE && length < MAX_ENTRY_INSTRUCTIONS; length++) {
         const struct node *node = &flow->nodes[index];
-        AUTO_ARRFREE struct recipe_op *ops = NULL;
+        AUTO_ARRFREE struct recipe_op *ops = nullptr;
 
         if ((length && is_join(flow, index)) || !locate_arguments(machines, used, &site))
             break;
@@ -130,7 +130,7 @@ static bool has_logic(const struct recipe_op *recipe)
 static struct watched_exit compile_exit(struct function *function, s32 first, s32 last,
                                         enum watched_exit_kind kind)
 {
-    AUTO_ARRFREE struct recipe_op *ops = NULL, *recipe = NULL;
+    AUTO_ARRFREE struct recipe_op *ops = nullptr, *recipe = nullptr;
     u32 wanted = REGISTER_BIT(R_SP) | REGISTER_BIT(kind == EXIT_RETURNS ? R_AX : R_DI);
     struct watched_exit exit = {.kind = kind};
     struct machine machines[2];
@@ -144,7 +144,7 @@ static struct watched_exit compile_exit(struct function *function, s32 first, s3
         recipe_slice(ops, wanted, &recipe);
     }
     if (arrlen(recipe) > MAX_RECIPE_LENGTH)
-        return (struct watched_exit){0};
+        return (struct watched_exit){};
     exit.first_op = recipe ? store_ops(function_plan(function), recipe) : 0;
     exit.length = arrlen(recipe);
     start_with_markers(machines);
@@ -170,18 +170,18 @@ static struct watched_exit exit_from(struct function *function, s32 first, bool 
 
         if (nodes[index].site && (index != first || !first_is_the_site))
             break;
-        kind = exit_kind(function, &nodes[index], &(struct function *){0});
+        kind = exit_kind(function, &nodes[index], &(struct function *){});
         if (kind)
             return compile_exit(function, first, index, kind);
         if (!node_is_straight(&nodes[index]))
             break;
     }
-    return (struct watched_exit){0};
+    return (struct watched_exit){};
 }
 
 static void describe_exits(struct watch *watch, struct function *function, const struct node *node)
 {
-    struct watched_exit exits[2] = {0};
+    struct watched_exit exits[2] = {};
     bool is_branch = node->instruction.kind == INSTRUCTION_BRANCH;
 
     if (is_branch)
@@ -197,8 +197,8 @@ static void describe_exits(struct watch *watch, struct function *function, const
 static struct function **place_exit_sites(struct function *function)
 {
     struct flow *flow = function_flow(function);
-    AUTO_ARRFREE u16 *flags = NULL;
-    struct function **followed = NULL;
+    AUTO_ARRFREE u16 *flags = nullptr;
+    struct function **followed = nullptr;
     u8 needs = function->needs;
 
     each (node, flow->nodes)
@@ -207,7 +207,7 @@ static struct function **place_exit_sites(struct function *function)
     flow_mark_loops(flow, ALL_CALLS_TRACED);
     function->needs |= NEED_RESULT | NEED_OWN_EXIT | NEED_STANDALONE;
     each (node, flow->nodes) {
-        struct function *follow = NULL;
+        struct function *follow = nullptr;
         enum watched_exit_kind kind = exit_kind(function, node, &follow);
 
         if (kind == EXIT_RETURNS)
@@ -225,7 +225,7 @@ static struct function **place_exit_sites(struct function *function)
 
 static void cover_exits(struct watch *watch, struct function *function, int tail_calls)
 {
-    AUTO_ARRFREE struct function **followed = NULL;
+    AUTO_ARRFREE struct function **followed = nullptr;
 
     each (covered, watch->covered) {
         if (*covered == function)
@@ -237,7 +237,7 @@ static void cover_exits(struct watch *watch, struct function *function, int tail
         if (node->site)
             describe_exits(watch, function, node);
     }
-    each (callee, tail_calls < MAX_TAIL_CALLS ? followed : NULL)
+    each (callee, tail_calls < MAX_TAIL_CALLS ? followed : nullptr)
         cover_exits(watch, *callee, tail_calls + 1);
 }
 

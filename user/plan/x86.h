@@ -4,7 +4,7 @@
 #include "bpf/shared/recipe.h"
 #include "user/base/cursor.h"
 
-enum instruction_kind {
+enum instruction_kind : u8 {
     INSTRUCTION_PLAIN,
     INSTRUCTION_BRANCH,
     INSTRUCTION_JUMP,
@@ -31,7 +31,7 @@ struct instruction {
     u64 target;       /* of a direct branch; else an address that it may mention, or 0 */
     u16 popped_bytes; /* by a return, after its address */
     u8 length;
-    u8 kind;
+    enum instruction_kind kind;
     u8 flags;
     u8 condition; /* of a cheap branch */
 };
@@ -48,7 +48,7 @@ bool x86_translate(struct cursor code, struct recipe_op **ops);
 bool x86_first_repeated_read(struct cursor code, const struct registers *registers,
                              struct recipe_op **ops);
 
-enum access_shape {
+enum access_shape : u8 {
     ACCESS_PLAIN,
     ACCESS_MASKED,          /* a second value has a bit for each element */
     ACCESS_REPEATED,        /* a second value counts the elements */
@@ -60,7 +60,7 @@ enum access_shape {
 struct memory_access {
     u16 size;
     u8 element_size; /* with ACCESS_MASKED */
-    u8 shape;
+    enum access_shape shape;
     bool is_write, is_thread_local;
     bool goes_down;
 };

@@ -190,8 +190,8 @@ bool x86_decode(struct cursor code, struct instruction *instruction)
     ZydisDecodedInstruction decoded;
     enum instruction_kind kind;
 
-    if (!code.left || ZYAN_FAILED(ZydisDecoderDecodeInstruction(x86_decoder(code.is_32_bit), NULL,
-                                                                code.data, code.left, &decoded)))
+    if (!code.left || ZYAN_FAILED(ZydisDecoderDecodeInstruction(
+                          x86_decoder(code.is_32_bit), nullptr, code.data, code.left, &decoded)))
         return false;
     kind = kind_of(&decoded);
     *instruction = (struct instruction){

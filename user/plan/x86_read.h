@@ -4,7 +4,7 @@
 
 struct read_operand {
     u32 size; /* of one element if it is repeated or a gather; the most, if it is masked */
-    bool thread_local;
+    bool is_thread_local;
 };
 
 /* What the instruction under the cursor reads from memory. False if it reads nothing. */

@@ -23,7 +23,7 @@ struct trace_event {
     u64 duration_ns; /* return and unwind */
     bool has_mutex, has_result;
     u64 mutex;
-    const char *mutex_name; /* or NULL */
+    const char *mutex_name; /* or nullptr */
     s64 result;
     struct named_value *values; /* vector, of a root; the texts last only as long as the event */
 

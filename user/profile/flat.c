@@ -68,8 +68,8 @@ static int compare_functions(const void *left, const void *right)
 
 struct flat_function *flatten(const struct profile *profile)
 {
-    struct flat_function *functions = NULL;
-    struct tally *tallies = NULL;
+    struct flat_function *functions = nullptr;
+    struct tally *tallies = nullptr;
 
     each (root, profile->roots)
         visit(&tallies, *root, 1);

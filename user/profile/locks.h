@@ -30,7 +30,7 @@ struct lock {
     u32 pid;
     u64 address;
     const char *name;
-    const char *group; /* NULL unless it is one of several of an array or an allocation site */
+    const char *group; /* nullptr unless it is one of several of an array or an allocation site */
     u64 members;       /* of a group; else 0 */
     bool is_shared;    /* between processes */
     bool estimated;
@@ -52,7 +52,7 @@ enum finding_kind {
     FINDING_KINDS
 };
 
-/* What one thread does. Either lock may be NULL, and either stack 0. */
+/* What one thread does. Either lock may be nullptr, and either stack 0. */
 struct finding_step {
     u32 pid, tid;
     const struct lock *held, *subject;
@@ -88,7 +88,8 @@ const char *lock_kind_name(enum lock_kind kind);
 const char *finding_kind_name(enum finding_kind kind);
 /* For pointers to locks: longest wait first. */
 int compare_locks(const void *left, const void *right);
-/* The innermost frame that is not a wrapper from the C++ library; NULL if there is none at all. */
+/* The innermost frame that is not a wrapper from the C++ library; nullptr if there is none at all.
+ */
 const struct named_frame *own_frame(const struct named_frame *frames);
 
 /* One that is the same in every run, so never an address. */

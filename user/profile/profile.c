@@ -8,7 +8,7 @@
 #include <stdarg.h>
 #include <string.h>
 
-struct profile *profile_create(void)
+struct profile *profile_create()
 {
     struct profile *profile = NEW(struct profile);
 
@@ -63,7 +63,7 @@ const char *profile_string(struct profile *profile, const char *text)
 
 const char *profile_format(struct profile *profile, const char *format, ...)
 {
-    AUTO_FREE char *text = NULL;
+    AUTO_FREE char *text = nullptr;
     va_list arguments;
 
     va_start(arguments, format);

@@ -49,7 +49,7 @@ struct call_node {
     u32 id; /* its index in the profile's nodes */
     const char *function, *module, *site;
     const char
-        *inlined; /* the calls that the site is in, as "outer f.c:9 › inner f.c:3"; or NULL */
+        *inlined; /* the calls that the site is in, as "outer f.c:9 › inner f.c:3"; or nullptr */
     u64 offset;   /* the function's address in its module's file */
     u32 pid, tid; /* of a root, if the report is split by thread; else 0 */
     struct call_node *parent;
@@ -98,7 +98,7 @@ struct offset_range {
 };
 
 struct touched_offsets {
-    struct offset_range *ranges; /* vector, ascending; NULL for an object without a start */
+    struct offset_range *ranges; /* vector, ascending; nullptr for an object without a start */
     u64 closed_gap;              /* gaps up to this long are closed, to keep the ranges few */
     u64 bytes;
     u64 span, cell_size;
@@ -108,7 +108,7 @@ struct touched_offsets {
 struct data_object {
     enum object_kind kind;
     const char *name;
-    const char *module; /* NULL unless it has a symbol */
+    const char *module; /* nullptr unless it has a symbol */
     u64 size;           /* 0 if not known; of heap blocks, the largest */
     struct access_counts accesses;
     u64 footprint_bytes;
@@ -197,16 +197,16 @@ struct profile {
     struct call_node **nodes; /* all of them, parents before children */
     struct {
         char *key;
-    } * strings;
+    } *strings;
 };
 
-struct profile *profile_create(void);
+struct profile *profile_create();
 void profile_destroy(struct profile *profile);
 
 /* The profile's own printable copy. Equal strings share one, so they can be compared by address. */
 const char *profile_string(struct profile *profile, const char *text);
-__attribute__((format(printf, 2, 3))) const char *profile_format(struct profile *profile,
-                                                                 const char *format, ...);
+[[gnu::format(printf, 2, 3)]] const char *profile_format(struct profile *profile,
+                                                         const char *format, ...);
 void profile_note(struct profile *profile, const char *note);
 #define profile_notef(profile, ...) profile_note(profile, profile_format(profile, __VA_ARGS__))
 /* "what: count", unless the count is 0. */

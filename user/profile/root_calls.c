@@ -60,7 +60,7 @@ u64 slow_call_running_ns(const struct slow_call *call)
 
 const struct slow_node **slow_call_culprit_path(const struct slow_call *call)
 {
-    const struct slow_node **path = NULL;
+    const struct slow_node **path = nullptr;
 
     for (u32 i = 0; i <= call->culprit; i++) {
         while (arrlenu(path) > call->tree[i].depth)

@@ -8,7 +8,7 @@ enum value_kind {
     VALUE_BOOLEAN, /* true or false */
     VALUE_STRING,
     VALUE_CUT_STRING, /* only its start */
-    VALUE_SYMBOL,     /* an enumerator, NULL, or a number in hexadecimal */
+    VALUE_SYMBOL,     /* an enumerator, nullptr, or a number in hexadecimal */
     VALUE_UNREADABLE  /* the text says why */
 };
 
@@ -29,8 +29,8 @@ struct slow_node {
 
 /* The time that one call was blocked for one reason. */
 struct slow_wait {
-    const char *system_call; /* NULL outside one, as in a page fault */
-    const char *lock;        /* or NULL */
+    const char *system_call; /* nullptr outside one, as in a page fault */
+    const char *lock;        /* or nullptr */
     u64 count, ns;
 };
 

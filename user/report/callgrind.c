@@ -14,7 +14,7 @@ struct callgrind {
     const char **files; /* by function */
     struct name_number {
         const char *key;
-    } * object_names, *file_names, *function_names;
+    } *object_names, *file_names, *function_names;
 };
 
 /* Always with its number, so that a name which starts like one is still a name. */
@@ -78,7 +78,7 @@ static void find_files(struct callgrind *writer, const struct export_edge *edges
     each (function, tree->functions) {
         const struct export_site *site = &tree->sites[function->definition];
 
-        arrput(writer->files, site->line ? site->file : NULL);
+        arrput(writer->files, site->line ? site->file : nullptr);
     }
     each (edge, edges) {
         if (!writer->files[edge->caller] && tree->sites[edge->site].line)

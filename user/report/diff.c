@@ -14,7 +14,7 @@
 
 static const char *const side_names[] = {"before", "after"};
 
-/* One function, root or lock. A side that lacks it has zeros or NULL. */
+/* One function, root or lock. A side that lacks it has zeros or nullptr. */
 struct change {
     char *key;
     const char *name, *module;
@@ -36,7 +36,7 @@ struct diff {
 
 static struct change *change_of(struct change **changes, const char *name, const char *module)
 {
-    AUTO_FREE char *key = concat(module, "\n", name, NULL);
+    AUTO_FREE char *key = concat(module, "\n", name, nullptr);
 
     if (!*changes)
         sh_new_arena(*changes);
@@ -133,7 +133,7 @@ static void print_change(FILE *out, double change_ns, double error_ns)
 {
     AUTO_FREE char *text = concat(error_ns > fabs(change_ns) ? "(" : "", change_ns < 0 ? "-" : "+",
                                   text_duration(whole_ns(change_ns)).text,
-                                  error_ns > fabs(change_ns) ? ")" : " ", NULL);
+                                  error_ns > fabs(change_ns) ? ")" : " ", nullptr);
 
     print_padded(out, text, FIGURE_WIDTH + 2);
 }
@@ -256,7 +256,7 @@ static void print_table(FILE *out, const struct diff *diff, bool of_locks,
 void report_diff_text(FILE *out, const struct profile *const *profiles, struct text_layout layout)
 {
     struct diff diff = compare_profiles(profiles);
-    struct text_marks marks = {0};
+    struct text_marks marks = {};
 
     for (ptrdiff_t i = 0; i < shlen(diff.roots); i++)
         print_root(out, &diff.roots[i], &marks);
@@ -266,7 +266,7 @@ void report_diff_text(FILE *out, const struct profile *const *profiles, struct t
         each (note, profiles[side]->notes)
             fprintf(out, "Note, %s: %s.\n", side_names[side], *note);
     }
-    print_notes_and_marks(out, &(struct profile){0}, &marks);
+    print_notes_and_marks(out, &(struct profile){}, &marks);
     fputs("A change in brackets is smaller than the error of the measurement.\n", out);
     diff_destroy(&diff);
 }

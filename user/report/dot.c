@@ -81,7 +81,7 @@ static void put_calls(FILE *out, const struct export_figures *figures)
 
 static void put_time(FILE *out, const char *before, u64 ns, u64 error_ns)
 {
-    fprintf(out, "%s%s", before, marked_duration(ns, error_ns, &(struct text_marks){0}).text);
+    fprintf(out, "%s%s", before, marked_duration(ns, error_ns, &(struct text_marks){}).text);
 }
 
 static void put_function(FILE *out, const struct export_tree *tree, u32 id, double all_ns)
@@ -178,7 +178,7 @@ static void put_order(FILE *out, struct numbering **shown, const struct order_ed
 static void put_lock_order(FILE *out, const struct profile *profile)
 {
     const struct lock_profile *locks = &profile->locks;
-    struct numbering *shown = NULL, *all = NULL;
+    struct numbering *shown = nullptr, *all = nullptr;
     size_t shown_edges = 0;
 
     begin_graph(out, "lock_order");
@@ -186,12 +186,12 @@ static void put_lock_order(FILE *out, const struct profile *profile)
         each (edge, locks->order) {
             if (edge->is_inverted != inverted)
                 continue;
-            number_of(&all, (u64)edge->from, 0, NULL);
-            number_of(&all, (u64)edge->to, 0, NULL);
+            number_of(&all, (u64)edge->from, 0, nullptr);
+            number_of(&all, (u64)edge->to, 0, nullptr);
             if (!inverted && (shown_edges >= MAX_EDGES || hmlen(shown) >= MAX_NODES))
                 continue;
             shown_edges++;
-            put_order(out, &shown, edge, edge->stack ? locks->stacks[edge->stack] : NULL);
+            put_order(out, &shown, edge, edge->stack ? locks->stacks[edge->stack] : nullptr);
         }
     }
     end_graph(out, profile,

@@ -9,8 +9,7 @@
 
 #include <string.h>
 
-#define ALWAYS_INLINE                                                                              \
-    static inline __attribute__((always_inline)) /* so that lengths are constant */
+#define ALWAYS_INLINE [[gnu::always_inline]] static inline /* so that lengths are constant */
 #define FLUSH_BYTES (1 << 18)
 #define MAX_INDENT 40
 #define MAX_DIGITS 24

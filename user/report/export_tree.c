@@ -43,7 +43,7 @@ static u32 add_site(struct builder *builder, const char *text)
 
     if (is_new) {
         const char *colon = strrchr(text, ':');
-        char *end = NULL;
+        char *end = nullptr;
         u32 line = colon && colon > text ? strtoul(colon + 1, &end, 10) : 0;
 
         if (line && !*end)
@@ -99,7 +99,7 @@ static void add_calls(struct builder *builder, const struct profile *profile)
     AUTO_ARRFREE struct pending {
         const struct call_node *call;
         u32 parent;
-    } *queue = NULL;
+    } *queue = nullptr;
 
     each (root, profile->roots)
         arrput(queue, ((struct pending){*root, 0}));
@@ -129,7 +129,7 @@ static void add_wait(struct builder *builder, const struct lock *lock,
 {
     struct export_figures figures = {.own = {ns, count, lock->estimated ? count : 0},
                                      .estimated = lock->estimated};
-    const char *site = NULL;
+    const char *site = nullptr;
     u32 node = 0;
 
     for (ptrdiff_t i = arrlen(stack) - 1; i >= 0; i--) {
@@ -149,13 +149,13 @@ static void add_waits(struct builder *builder, const struct lock_profile *locks)
         u64 count = lock->contended, ns = lock->wait.total_ns;
 
         each (waiter, lock->waiters) {
-            add_wait(builder, lock, waiter->stack ? locks->stacks[waiter->stack] : NULL,
+            add_wait(builder, lock, waiter->stack ? locks->stacks[waiter->stack] : nullptr,
                      waiter->count, waiter->ns);
             count -= MIN(count, waiter->count);
             ns -= MIN(ns, waiter->ns);
         }
         if (count || ns)
-            add_wait(builder, lock, NULL, count, ns);
+            add_wait(builder, lock, nullptr, count, ns);
     }
 }
 
@@ -192,7 +192,7 @@ struct export_tree export_tree_create(const struct profile *profile, enum export
     tree->metrics = tree->shows_waits ? wait_metrics : call_metrics;
     tree->metric_count = tree->shows_waits ? COUNT_OF(wait_metrics) : COUNT_OF(call_metrics);
     arrsetcap(tree->nodes, arrlenu(profile->nodes) + 1);
-    arrput(tree->nodes, (struct export_node){0});
+    arrput(tree->nodes, (struct export_node){});
     arrput(tree->functions, ((struct export_function){.name = OMITTED_FRAMES, .module = ""}));
     arrput(tree->sites, ((struct export_site){xstrdup(""), 0}));
     if (tree->shows_waits)
@@ -233,8 +233,8 @@ static int compare_edges(const void *left, const void *right)
 
 struct export_edge *export_edges(const struct export_tree *tree)
 {
-    struct numbering *numbers = NULL;
-    struct export_edge *edges = NULL;
+    struct numbering *numbers = nullptr;
+    struct export_edge *edges = nullptr;
 
     each (node, tree->nodes) {
         u32 caller = tree->nodes[node->parent].function, edge;
@@ -266,7 +266,7 @@ static int compare_functions(const void *left, const void *right, void *function
 
 u32 *export_heaviest_functions(const struct export_tree *tree, size_t limit)
 {
-    u32 *chosen = NULL;
+    u32 *chosen = nullptr;
 
     for (u32 function = 1; function < arrlenu(tree->functions); function++)
         arrput(chosen, function);
@@ -279,7 +279,7 @@ u32 *export_heaviest_functions(const struct export_tree *tree, size_t limit)
 
 char **export_remarks(const struct profile *profile)
 {
-    char **remarks = NULL;
+    char **remarks = nullptr;
 
     arrput(remarks,
            xasprintf("%s in %s (%u), traced by fnbpf for %s",

@@ -93,5 +93,5 @@ struct numbering {
     } key;
 };
 
-/* The map is for hmfree(). `is_new` may be NULL. */
+/* The map is for hmfree(). `is_new` may be nullptr. */
 u32 number_of(struct numbering **map, u64 first, u64 second, bool *is_new);

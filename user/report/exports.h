@@ -15,5 +15,6 @@ bool report_hpctoolkit(const char *folder, const struct profile *profile, struct
 void report_perfetto(FILE *out, const struct profile *profile);
 /* With events. Nothing is written before the first of them. */
 struct event_sink timeline_open(FILE *out);
-/* Adds what only the profile knows, or its tree if no event came. NULL for a trace that failed. */
+/* Adds what only the profile knows, or its tree if no event came. nullptr for a trace that failed.
+ */
 void timeline_close(struct event_sink sink, const struct profile *profile);

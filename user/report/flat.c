@@ -19,7 +19,7 @@ static void print_function(FILE *out, const struct profile *profile,
     AUTO_FREE char *calls = flat->counted ? call_count(flat->calls, flat->estimated) : xstrdup("?");
     AUTO_FREE char *total =
         concat(flat->total_is_partial ? "≥" : "",
-               marked_duration(flat->total_ns, flat->total_error_ns, marks).text, NULL);
+               marked_duration(flat->total_ns, flat->total_error_ns, marks).text, nullptr);
 
     marks->estimated_count |= flat->estimated;
     marks->unknown_count |= !flat->counted;

@@ -37,9 +37,9 @@ static void add_frame(char **stack, const char *frame)
 void report_folded(FILE *out, const struct profile *profile)
 {
     struct export_tree tree = export_tree_create(profile, BY_FUNCTION);
-    size_t ends[MAX_EXPORTED_FRAMES] = {0}; /* in `stack`, of the frames down to each depth */
-    AUTO_ARRFREE char *stack = NULL;
-    char **frames = NULL;
+    size_t ends[MAX_EXPORTED_FRAMES] = {}; /* in `stack`, of the frames down to each depth */
+    AUTO_ARRFREE char *stack = nullptr;
+    char **frames = nullptr;
 
     each (function, tree.functions)
         arrput(frames, frame_name(function->name));

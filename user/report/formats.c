@@ -21,7 +21,7 @@ const struct format formats[] = {
     {"prometheus", "prom", .write = report_prometheus, .is_collected = true},
     {"html", "htm", .write = report_html},
     {"capture", "fnb", .is_capture = true, .is_binary = true},
-    {0},
+    {},
 };
 
 const struct format *format_named(const char *name)
@@ -34,12 +34,12 @@ const struct format *format_named(const char *name)
         if (!strcmp(lower, format->name) || text_in_list(lower, format->extensions))
             return format;
     }
-    return NULL;
+    return nullptr;
 }
 
 const struct format *format_of_file(const char *path)
 {
-    const struct format *format = NULL;
+    const struct format *format = nullptr;
 
     /* The longest extension first, for .pb.gz. */
     for (const char *dot = text_base_name(path); !format && (dot = strchr(dot, '.'));)
@@ -47,11 +47,11 @@ const struct format *format_of_file(const char *path)
     return format;
 }
 
-char *format_names(void)
+char *format_names()
 {
     char *names = xstrdup(formats->name);
 
     for (const struct format *format = formats + 1; format->name; format++)
-        names = reconcat(names, names, format[1].name ? ", " : " or ", format->name, NULL);
+        names = reconcat(names, names, format[1].name ? ", " : " or ", format->name, nullptr);
     return names;
 }

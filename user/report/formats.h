@@ -12,7 +12,7 @@ struct format {
     void (*write)(FILE *out, const struct profile *profile);
     bool (*write_folder)(const char *path, const struct profile *profile, struct error *error);
 
-    /* Of a format that shows events where there are any. The profile is NULL after a failure. */
+    /* Of a format that shows events where there are any. The profile is nullptr after a failure. */
     struct event_sink (*open_timeline)(FILE *out);
     void (*close_timeline)(struct event_sink sink, const struct profile *profile);
 
@@ -23,12 +23,12 @@ struct format {
 /* Ends with one that has no name. The first is the default. */
 extern const struct format formats[];
 
-/* By its name or one of its extensions; NULL if there is none. */
+/* By its name or one of its extensions; nullptr if there is none. */
 const struct format *format_named(const char *name);
-/* By its extension; NULL if that is no format's. */
+/* By its extension; nullptr if that is no format's. */
 const struct format *format_of_file(const char *path);
 /* "text, json or capture". The caller frees it. */
-char *format_names(void);
+char *format_names();
 
 static inline bool format_is_json(const struct format *format)
 {

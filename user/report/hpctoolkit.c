@@ -60,7 +60,7 @@ static u64 reserve(u8 **file, size_t size)
 static u8 *begin_file(const char *format, int sections)
 {
     struct hpc_header header = {.magic = "HPCTOOLKIT", .major = HPC_MAJOR_VERSION};
-    u8 *file = NULL;
+    u8 *file = nullptr;
 
     memcpy(header.format, format, sizeof header.format);
     put_bytes(&file, &header, sizeof header);
@@ -94,7 +94,7 @@ static u64 put_array_section(u8 **file, int section, size_t count, size_t stride
 
 static char *metric_title(const struct metric_name *metric)
 {
-    return concat(metric->name, metric->is_time ? " (sec)" : "", NULL);
+    return concat(metric->name, metric->is_time ? " (sec)" : "", nullptr);
 }
 
 static void put_general(u8 **file, const struct profile *profile)
@@ -199,8 +199,8 @@ static void put_paths(u8 **file, u64 array, const struct path_number *paths)
 static struct names put_names(u8 **file, const struct export_tree *tree)
 {
     const size_t path_size = sizeof(struct hpc_path);
-    struct path_number *modules = NULL, *files = NULL;
-    struct names names = {0};
+    struct path_number *modules = nullptr, *files = nullptr;
+    struct names names = {};
     u64 modules_at, files_at, strings;
 
     for (u32 id = 1; id < arrlenu(tree->functions); id++)
@@ -340,7 +340,7 @@ static u8 *profile_file(const struct export_tree *tree)
     u8 *file = begin_file("prof", HPC_PROFILE_SECTIONS);
     u64 profiles = put_array_section(&file, HPC_PROFILES, 2, sizeof(struct hpc_profile));
     u64 tuple = PUT(&file, struct hpc_id_tuple, .count = 1);
-    AUTO_ARRFREE struct hpc_context_index *indexes = NULL;
+    AUTO_ARRFREE struct hpc_context_index *indexes = nullptr;
     struct hpc_block block = {.values_at = arrlenu(file)};
 
     end_section(&file, HPC_ID_TUPLES, tuple);
@@ -389,8 +389,8 @@ static u8 *context_file(const struct export_tree *tree)
 /* Tells hpcviewer which columns to show. */
 static u8 *taxonomy_file(const struct export_tree *tree)
 {
-    AUTO_FREE char *inputs = xstrdup(""), *roots = xstrdup(""), *text = NULL;
-    u8 *file = NULL;
+    AUTO_FREE char *inputs = xstrdup(""), *roots = xstrdup(""), *text = nullptr;
+    u8 *file = nullptr;
 
     for (int i = 0; i < tree->metric_count; i++) {
         const struct metric_name *metric = &tree->metrics[i];
@@ -399,15 +399,15 @@ static u8 *taxonomy_file(const struct export_tree *tree)
         for (int scope = 0; scope < SCOPES; scope++)
             inputs = reconcat(inputs, inputs, "  - &", metric->name, "-", scope_names[scope],
                               "\n    metric: ", title, "\n    scope: ", scope_names[scope],
-                              "\n    formula: $$\n    combine: sum\n", NULL);
+                              "\n    formula: $$\n    combine: sum\n", nullptr);
         roots =
             reconcat(roots, roots, "  - name: ", title, "\n    description: ", metric->description,
                      "\n    variants:\n      Sum:\n        render: [number, percent]\n"
                      "        formula:\n          inclusive:\n            standard: *",
                      metric->name, "-execution\n          exclusive:\n            standard: *",
-                     metric->name, "-function\n", NULL);
+                     metric->name, "-function\n", nullptr);
     }
-    text = concat("version: 0\ninputs:\n", inputs, "roots:\n", roots, NULL);
+    text = concat("version: 0\ninputs:\n", inputs, "roots:\n", roots, nullptr);
     put_bytes(&file, text, strlen(text));
     return file;
 }
@@ -420,7 +420,7 @@ bool report_hpctoolkit(const char *folder, const struct profile *profile, struct
         {"profile.db", profile_file(&tree)},
         {"cct.db", context_file(&tree)},
         {"metrics/default.yaml", taxonomy_file(&tree)},
-        {0},
+        {},
     };
     bool is_written = folder_replace(folder, files, error);
 

@@ -11,7 +11,7 @@
 
 /* Each file starts with this, and then says where its sections are. */
 struct hpc_header {
-    char magic[10], format[4];
+    [[gnu::nonstring]] char magic[10], format[4];
     u8 major, minor;
 };
 
@@ -146,22 +146,22 @@ struct hpc_id_tuple {
     u64 physical_id;
 };
 
-struct __attribute__((packed)) hpc_metric_value {
+struct [[gnu::packed]] hpc_metric_value {
     u16 metric;
     double value;
 };
 
-struct __attribute__((packed)) hpc_context_index {
+struct [[gnu::packed]] hpc_context_index {
     u32 context;
     u64 first_value;
 };
 
-struct __attribute__((packed)) hpc_profile_value {
+struct [[gnu::packed]] hpc_profile_value {
     u32 profile;
     double value;
 };
 
-struct __attribute__((packed)) hpc_metric_index {
+struct [[gnu::packed]] hpc_metric_index {
     u16 metric;
     u64 first_value;
 };

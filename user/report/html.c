@@ -12,11 +12,9 @@
 
 #include <string.h>
 
-__asm__(".pushsection .rodata\n"
-        "page_text: .incbin \"build/page.html\"\n"
-        ".byte 0\n"
-        ".popsection");
-extern const char page_text[] __attribute__((visibility("hidden")));
+static const unsigned char page_text[] = {
+#embed "page.html"
+};
 
 struct page {
     FILE *out;
@@ -24,7 +22,7 @@ struct page {
     struct {
         const char *key;
         bool is_function;
-    } * strings;
+    } *strings;
 };
 
 static int write_escaped(const char *text, size_t length, void *out)
@@ -129,7 +127,7 @@ static void write_strings(struct page *page)
     fputs(",\n\"strings\":[", page->out);
     for (ptrdiff_t i = 0; i < hmlen(page->strings); i++) {
         const char *text = page->strings[i].key;
-        AUTO_FREE char *brief = page->strings[i].is_function ? abbreviated(text) : NULL;
+        AUTO_FREE char *brief = page->strings[i].is_function ? abbreviated(text) : nullptr;
 
         write_value(page, i ? ",\n" : "\n",
                     brief && strcmp(brief, text) != 0 ? json_pack("[ss]", text, brief)
@@ -173,7 +171,7 @@ void report_html(FILE *out, const struct profile *profile)
 {
     struct page page = {.out = out};
 
-    fputs(page_text, out);
+    fwrite(page_text, 1, sizeof page_text, out);
     write_value(&page, "{\"trace\":", describe_trace(profile));
     write_value(&page, ",\n\"locks\":", describe_locks_for_page(profile));
     write_value(&page, ",\n\"slowest\":", describe_slowest_for_page(&profile->root_calls));

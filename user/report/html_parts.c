@@ -25,16 +25,16 @@ static json_t *describe_stack(const struct profile *profile, u32 index)
     struct named_frame *const *stacks = profile->locks.stacks;
     json_t *frames = json_array();
 
-    each (frame, index < arrlenu(stacks) ? stacks[index] : NULL)
+    each (frame, index < arrlenu(stacks) ? stacks[index] : nullptr)
         json_array_append_new(frames, json_pack("[s?s?]", frame->function, frame->site));
     return frames;
 }
 
 static json_t *name_of(const struct profile *profile, const struct lock *lock)
 {
-    AUTO_FREE char *name = NULL;
+    AUTO_FREE char *name = nullptr;
     size_t size;
-    FILE *out = lock ? open_memstream(&name, &size) : NULL;
+    FILE *out = lock ? open_memstream(&name, &size) : nullptr;
 
     if (!out)
         return json_null();
@@ -80,7 +80,7 @@ static json_t *describe_finding(const struct profile *profile, const struct find
 
 static json_t *describe_order(const struct profile *profile)
 {
-    AUTO_ARRFREE struct order_edge *inverted_first = NULL;
+    AUTO_ARRFREE struct order_edge *inverted_first = nullptr;
 
     for (int is_inverted = 1; is_inverted >= 0; is_inverted--) {
         each (edge, profile->locks.order) {

@@ -329,7 +329,7 @@ static void put_return(struct timeline *timeline, struct thread_track *thread,
 static void put_loss(struct timeline *timeline, const struct trace_event *event)
 {
     AUTO_FREE char *text = xasprintf("lost %s events", text_count(event->count).text);
-    struct thread_track *thread = event->tid ? thread_of(timeline, event) : NULL;
+    struct thread_track *thread = event->tid ? thread_of(timeline, event) : nullptr;
 
     if (thread)
         cut_calls(timeline, thread, 0);
@@ -380,7 +380,7 @@ static void put_tree(struct timeline *timeline, const struct profile *profile)
 {
     struct export_tree tree = export_tree_create(profile, BY_FUNCTION);
     u64 track = add_track(timeline, (struct track){.name = "Totals, not in order of time"});
-    u64 starts[MAX_EXPORTED_FRAMES + 2] = {0}; /* by depth: where the next slice may start */
+    u64 starts[MAX_EXPORTED_FRAMES + 2] = {}; /* by depth: where the next slice may start */
     u32 id = 0, open = 0;
 
     do {

@@ -156,7 +156,7 @@ static void put_samples(struct pprof *pprof)
 {
     static const u64 nothing[EXPORT_METRICS];
     const struct export_tree *tree = &pprof->tree;
-    u32 callers[MAX_EXPORTED_FRAMES] = {0};
+    u32 callers[MAX_EXPORTED_FRAMES] = {};
 
     for (u32 id = 0; (id = export_tree_next(tree, id));) {
         const struct export_node *node = &tree->nodes[id];

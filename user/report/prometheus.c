@@ -33,7 +33,7 @@ struct subject {
 };
 
 struct table {
-    const char *name_label, *qualifier_label; /* NULL for the trace itself */
+    const char *name_label, *qualifier_label; /* nullptr for the trace itself */
     struct family families[MAX_FAMILIES];
 };
 
@@ -135,7 +135,7 @@ static void put_table(struct exposition to, const struct table *table,
 
 static void put_histogram(struct exposition to, const struct subject *function)
 {
-    double counts[COUNT_OF(bounds)] = {0}, count = 0, sum_ns = 0;
+    double counts[COUNT_OF(bounds)] = {}, count = 0, sum_ns = 0;
 
     each (root, to.profile->roots) {
         size_t bound = 0;
@@ -145,7 +145,7 @@ static void put_histogram(struct exposition to, const struct subject *function)
         each (bucket, (*root)->latencies) {
             double ns = (double)histogram_value(bucket->index);
 
-            while (ns / SECOND > strtod(bounds[bound], NULL))
+            while (ns / SECOND > strtod(bounds[bound], nullptr))
                 bound++;
             counts[bound] += bucket->count;
             sum_ns += bucket->count * ns;
@@ -168,7 +168,7 @@ static size_t put_functions(struct exposition to)
 {
     struct export_tree tree = export_tree_create(to.profile, BY_FUNCTION);
     AUTO_ARRFREE u32 *chosen = export_heaviest_functions(&tree, MAX_FUNCTIONS);
-    AUTO_ARRFREE struct subject *subjects = NULL;
+    AUTO_ARRFREE struct subject *subjects = nullptr;
     size_t roots = 0, omitted = arrlenu(tree.functions) - 1 - arrlenu(chosen);
 
     each (id, chosen) {
@@ -204,8 +204,8 @@ static int compare_lock_series(const void *left, const void *right)
 /* Locks of one name are one series, whatever their process. Returns how many were left out. */
 static size_t put_locks(struct exposition to)
 {
-    AUTO_ARRFREE struct subject *subjects = NULL;
-    struct numbering *numbers = NULL;
+    AUTO_ARRFREE struct subject *subjects = nullptr;
+    struct numbering *numbers = nullptr;
     size_t shown;
 
     each (entry, to.profile->locks.locks) {
@@ -216,7 +216,7 @@ static size_t put_locks(struct exposition to)
 
         if (is_new)
             arrput(subjects,
-                   ((struct subject){lock_stable_name(lock), lock_kind_name(lock->kind), {0}}));
+                   ((struct subject){lock_stable_name(lock), lock_kind_name(lock->kind), {}}));
         values = subjects[row].values;
         values[LOCK_WAITED] += lock->wait.total_ns;
         values[LOCK_HELD] += lock->hold.total_ns;
@@ -234,14 +234,14 @@ static size_t put_locks(struct exposition to)
 
 static void put_findings(struct exposition to)
 {
-    u64 counts[FINDING_KINDS] = {0};
+    u64 counts[FINDING_KINDS] = {};
 
     each (finding, to.profile->locks.findings)
         counts[finding->kind]++;
     put_family(to.out,
                (struct family){"lock_findings", "gauge", "What the lock audit found.", false});
     for (int kind = 0; kind < FINDING_KINDS; kind++) {
-        begin_series(to, "lock_findings", &trace_table, NULL);
+        begin_series(to, "lock_findings", &trace_table, nullptr);
         put_label(to.out, ",", "kind", finding_kind_name(kind));
         end_series(to.out, counts[kind], false);
     }
@@ -260,6 +260,6 @@ void report_prometheus(FILE *out, const struct profile *profile)
     put_table(to, &trace_table, &trace, 1);
     put_family(out, (struct family){"overhead_ratio", "gauge",
                                     "The share of a thread's time that tracing took.", false});
-    begin_series(to, "overhead_ratio", &trace_table, NULL);
+    begin_series(to, "overhead_ratio", &trace_table, nullptr);
     fprintf(out, "} %.4f\n", profile->overhead);
 }

@@ -62,13 +62,13 @@ static void print_root(FILE *out, const struct profile *profile, const struct ca
 /* The program's own callee that took longest, if that matters; else the root. */
 static const struct call_node *worth_a_look(const struct profile *profile)
 {
-    const struct call_node *root = profile->roots ? profile->roots[0] : NULL;
+    const struct call_node *root = profile->roots ? profile->roots[0] : nullptr;
 
-    each (child, root ? root->children : NULL) {
+    each (child, root ? root->children : nullptr) {
         if ((*child)->total_ns > root->total_ns / 10 && (*child)->module == root->module)
             return *child;
     }
-    return root && root->calls ? root : NULL;
+    return root && root->calls ? root : nullptr;
 }
 
 static void print_footer(FILE *out, const struct profile *profile, const struct text_marks *marks)

@@ -21,7 +21,7 @@ const struct traced_thread *traced_thread(const struct profile *profile, u32 tid
         if (thread->tid == tid)
             return thread;
     }
-    return NULL;
+    return nullptr;
 }
 
 static bool has_several_roots(const struct profile *profile)
@@ -83,7 +83,7 @@ static void print_culprit(FILE *out, const struct slow_call *call, struct text_l
         AUTO_FREE char *name = abbreviated(path[i]->function);
         bool fits = text_width(way) + text_width(name) + 3 <= room;
 
-        way = reconcat(way, fits ? name : "…", " › ", way, NULL);
+        way = reconcat(way, fits ? name : "…", " › ", way, nullptr);
         if (!fits)
             break;
     }
@@ -104,7 +104,7 @@ static void print_slow_tree(FILE *out, const struct slow_call *call, struct text
     int rows = 0;
 
     each (node, call->tree) {
-        AUTO_FREE char *name = NULL;
+        AUTO_FREE char *name = nullptr;
 
         if (!node->depth || (!layout.every_row && !deserves_a_row(call, node)))
             continue;
@@ -197,8 +197,8 @@ static void print_stack(FILE *out, const struct named_frame *frames,
     for (const struct named_frame *frame = first; frame && frame <= &arrlast(frames); frame++) {
         AUTO_FREE char *name = abbreviated(frame->function);
         AUTO_FREE char *text = site_has_line(frame->site)
-                                   ? concat(before, name, " ", frame->site, NULL)
-                                   : concat(before, name, NULL);
+                                   ? concat(before, name, " ", frame->site, nullptr)
+                                   : concat(before, name, nullptr);
 
         used += text_width(text);
         if (*before && used + 4 > layout.columns && !layout.every_row) {
@@ -258,7 +258,7 @@ static void print_origins(FILE *out, const struct profile *profile, struct text_
     AUTO_ARRFREE struct origin {
         const struct traced_thread *first;
         u64 threads;
-    } *origins = NULL;
+    } *origins = nullptr;
 
     each (thread, profile->root_calls.threads) {
         ptrdiff_t i = 0;

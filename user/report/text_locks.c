@@ -37,7 +37,7 @@ static void print_name(const struct text_page *page, const struct lock *lock)
         fputs(" (shared)", page->out);
     else if (lock->pid != profile->pid || arrlen(profile->processes) > 1)
         fprintf(page->out, " in %u", lock->pid);
-    each (process, lock->is_shared ? NULL : profile->processes) {
+    each (process, lock->is_shared ? nullptr : profile->processes) {
         if (process->pid == lock->pid && process->inner_pid != process->pid) {
             fprintf(page->out, " (%s, %u inside)", process->name, process->inner_pid);
             break;
@@ -65,7 +65,7 @@ static void print_stack(const struct text_page *page, u32 stack, ptrdiff_t limit
 /* Groups, and the locks that are in none, longest wait first. */
 static const struct lock **rows_of(const struct lock_profile *locks)
 {
-    const struct lock **rows = NULL;
+    const struct lock **rows = nullptr;
     ptrdiff_t next_group = 0;
 
     each (lock, locks->locks) {

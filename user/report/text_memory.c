@@ -235,7 +235,7 @@ static void print_hottest_code(const struct text_page *report)
     int width = (int)strlen(text_count(profile->blocks->count).text);
     bool shows_lines = lines_cover_much_code(profile);
 
-    each (line, shows_lines || report->layout.every_row ? profile->lines : NULL) {
+    each (line, shows_lines || report->layout.every_row ? profile->lines : nullptr) {
         AUTO_FREE char *function = abbreviated(line->function);
 
         if (!BEGIN_ROW(report, "Hottest lines", line, profile->lines))
@@ -244,7 +244,7 @@ static void print_hottest_code(const struct text_page *report)
                 (int)strlen(text_count(profile->lines->count).text), text_count(line->count).text,
                 function, text_base_name(line->file), line->number);
     }
-    each (block, shows_lines ? NULL : profile->blocks) {
+    each (block, shows_lines ? nullptr : profile->blocks) {
         AUTO_FREE char *function = abbreviated(block->function);
 
         if (!BEGIN_ROW(report, "Hottest blocks", block, profile->blocks))
@@ -276,7 +276,7 @@ static void print_ranking(const struct text_page *report)
 {
     const struct ranked_footprint *ranks = report->profile->footprints;
 
-    each (rank, arrlen(ranks) > 1 ? ranks : NULL) {
+    each (rank, arrlen(ranks) > 1 ? ranks : nullptr) {
         if (!BEGIN_ROW(report, "Largest footprints", rank, ranks))
             break;
         fprintf(report->out, "%8s  ", text_bytes(rank->footprint.bytes).text);

@@ -88,7 +88,7 @@ char *call_count(u64 calls, bool estimated)
 
     while (estimated && calls / unit >= 1000)
         unit *= 10;
-    return concat(estimated ? "~" : "", text_count((calls + unit / 2) / unit * unit).text, NULL);
+    return concat(estimated ? "~" : "", text_count((calls + unit / 2) / unit * unit).text, nullptr);
 }
 
 void print_notes_and_marks(FILE *out, const struct profile *profile, const struct text_marks *marks)

@@ -14,7 +14,8 @@
 #define MIN_NAME_WIDTH 24
 
 struct row {
-    const struct call_node *node; /* NULL for a line that stands for the rest of a node's callees */
+    const struct call_node
+        *node; /* nullptr for a line that stands for the rest of a node's callees */
     char *label;
     u64 calls, total_ns, error_ns;
     bool estimated, is_partly_unknown;
@@ -24,7 +25,7 @@ struct table {
     struct row *rows;
     struct {
         const struct call_node *key;
-    } * shown; /* NULL: all of them */
+    } *shown; /* nullptr: all of them */
     struct text_marks *marks;
 };
 
@@ -38,7 +39,7 @@ static bool is_heavier(const struct call_node *a, const struct call_node *b)
 /* Grows the shown part from the root, always by the heaviest node next to it. */
 static void choose_rows(struct table *table, const struct call_node *root)
 {
-    AUTO_ARRFREE const struct call_node **candidates = NULL;
+    AUTO_ARRFREE const struct call_node **candidates = nullptr;
 
     arrput(candidates, root);
     while (arrlen(candidates) && hmlen(table->shown) < MAX_ROWS) {
@@ -67,9 +68,9 @@ static void add_rows(struct table *table, const struct call_node *node, const ch
                                     !*branch                ? ""
                                     : strcmp(branch, "└─ ") ? "│  "
                                                             : "   ",
-                                    NULL);
+                                    nullptr);
     AUTO_FREE char *name = abbreviated(node->function);
-    struct row rest = {0};
+    struct row rest = {};
     int shown = 0, hidden = 0;
 
     each (child, node->children) {
@@ -88,7 +89,7 @@ static void add_rows(struct table *table, const struct call_node *node, const ch
     table->marks->hidden_rows |= hidden > 0;
     arrput(table->rows, ((struct row){node,
                                       concat(indent, branch, name, node->recursive ? " ↻" : "",
-                                             hidden && !shown ? " …" : "", NULL),
+                                             hidden && !shown ? " …" : "", nullptr),
                                       node->calls, node->total_ns, node->total_error_ns,
                                       node->estimated, false}));
     if (!shown)
@@ -105,7 +106,9 @@ static void add_rows(struct table *table, const struct call_node *node, const ch
 
 static const char *extra_heading(const struct profile *profile)
 {
-    return profile->has_footprints ? "footprint" : profile->accesses.timed_reads ? "cycles" : NULL;
+    return profile->has_footprints         ? "footprint"
+           : profile->accesses.timed_reads ? "cycles"
+                                           : nullptr;
 }
 
 static struct short_text extra_figure(const struct profile *profile, const struct call_node *node)
@@ -121,7 +124,7 @@ static struct short_text extra_figure(const struct profile *profile, const struc
 /* The outermost inlined calls, as far as there is room. */
 static void print_inlined(FILE *out, const char *calls, int room)
 {
-    AUTO_FREE char *text = concat("  via ", calls, NULL);
+    AUTO_FREE char *text = concat("  via ", calls, nullptr);
 
     for (char *end = strchr(text, '\0'); end > text && text_width(text) > room; end--) {
         if (text_starts_with(end, " › "))

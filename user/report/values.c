@@ -22,7 +22,7 @@ char *value_as_text(const struct named_value *value)
         [VALUE_SYMBOL] = {"", ""},     [VALUE_UNREADABLE] = {"<unreadable: ", ">"}};
 
     return concat(value->name, "=", around[value->kind][0], value->text, around[value->kind][1],
-                  NULL);
+                  nullptr);
 }
 
 char *values_as_text(const struct named_value *values)
@@ -32,7 +32,7 @@ char *values_as_text(const struct named_value *values)
     each (value, values) {
         AUTO_FREE char *one = value_as_text(value);
 
-        text = reconcat(text, text, value == values ? "" : ", ", one, NULL);
+        text = reconcat(text, text, value == values ? "" : ", ", one, nullptr);
     }
     return text;
 }
@@ -49,7 +49,7 @@ char *values_as_json(const struct named_value *values)
 
         text = reconcat(text, text, value == values ? "" : ",", name, ":", wrapper,
                         value->kind <= VALUE_BOOLEAN ? value->text : quoted, *wrapper ? "}" : "",
-                        NULL);
+                        nullptr);
     }
-    return reconcat(text, text, "}", NULL);
+    return reconcat(text, text, "}", nullptr);
 }

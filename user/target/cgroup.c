@@ -20,7 +20,7 @@
 
 static void read_memberships_of(pid_t pid, struct membership **memberships)
 {
-    AUTO_FREE char *path = xasprintf("/proc/%d/cgroup", pid), *line = NULL;
+    AUTO_FREE char *path = xasprintf("/proc/%d/cgroup", pid), *line = nullptr;
     AUTO_FCLOSE FILE *file = fopen(path, "re");
     ptrdiff_t first = arrlen(*memberships);
     size_t capacity = 0;
@@ -41,10 +41,10 @@ static void read_memberships_of(pid_t pid, struct membership **memberships)
     }
 }
 
-struct membership *memberships_read(void)
+struct membership *memberships_read()
 {
     AUTO_ARRFREE pid_t *pids = process_list();
-    struct membership *memberships = NULL;
+    struct membership *memberships = nullptr;
 
     each (pid, pids) {
         if (*pid != getpid())
@@ -62,12 +62,12 @@ void memberships_free(struct membership *memberships)
     arrfree(memberships);
 }
 
-/* What follows `folder` in `path`; NULL unless the path is that folder or lies in it. */
+/* What follows `folder` in `path`; nullptr unless the path is that folder or lies in it. */
 static const char *path_within(const char *path, const char *folder)
 {
-    const char *rest = text_starts_with(path, folder) ? path + strlen(folder) : NULL;
+    const char *rest = text_starts_with(path, folder) ? path + strlen(folder) : nullptr;
 
-    return rest && (!*rest || *rest == '/') ? rest : NULL;
+    return rest && (!*rest || *rest == '/') ? rest : nullptr;
 }
 
 /* Without the steps that lead out of our cgroup namespace. */
@@ -81,7 +81,7 @@ static const char *named_part(const char *path)
 /* A vector that begins with `top`, parents before children. */
 static char **folders_under(const char *top)
 {
-    char **folders = NULL;
+    char **folders = nullptr;
 
     arrput(folders, xstrdup(top));
     for (ptrdiff_t i = 0; i < arrlen(folders); i++) {
@@ -104,7 +104,7 @@ static char **folders_under(const char *top)
 static pid_t *processes_under(const char *top)
 {
     char **folders = folders_under(top);
-    pid_t *pids = NULL, self = getpid();
+    pid_t *pids = nullptr, self = getpid();
 
     each (folder, folders) {
         AUTO_FREE char *path = xasprintf("%s/cgroup.procs", *folder);
@@ -112,7 +112,7 @@ static pid_t *processes_under(const char *top)
 
         /* One that is outside our pid namespace is listed as 0. */
         for (char line[16]; file && fgets(line, sizeof line, file);) {
-            pid_t pid = (pid_t)strtol(line, NULL, 10);
+            pid_t pid = (pid_t)strtol(line, nullptr, 10);
 
             if (pid && pid != self)
                 arrput(pids, pid);
@@ -125,7 +125,7 @@ static pid_t *processes_under(const char *top)
 pid_t *cgroup_processes(const struct cgroup *cgroup)
 {
     struct membership *memberships;
-    pid_t *pids = NULL;
+    pid_t *pids = nullptr;
 
     if (cgroup->folder)
         return processes_under(cgroup->folder);
@@ -153,17 +153,17 @@ bool cgroup_holds(const struct cgroup *cgroup, pid_t pid)
 static void add_mounts(char ***mounts, const char *table, const char *root, const char *hierarchy)
 {
     AUTO_FCLOSE FILE *file = fopen(table, "re");
-    AUTO_FREE char *controller = hierarchy ? xstrndup(hierarchy, strcspn(hierarchy, ",")) : NULL;
+    AUTO_FREE char *controller = hierarchy ? xstrndup(hierarchy, strcspn(hierarchy, ",")) : nullptr;
     bool wants_v2 = controller && !*controller;
 
     for (const struct mntent *mount; file && (mount = getmntent(file));) {
         if (!strcmp(mount->mnt_type, wants_v2 ? "cgroup2" : "cgroup") &&
             (wants_v2 || !controller || hasmntopt(mount, controller)))
-            arrput(*mounts, concat(root, mount->mnt_dir, NULL));
+            arrput(*mounts, concat(root, mount->mnt_dir, nullptr));
     }
 }
 
-/* Appends ours, then the host's. NULL stands for every v1 hierarchy. */
+/* Appends ours, then the host's. nullptr stands for every v1 hierarchy. */
 static void find_mounts(char ***mounts, const char *hierarchy)
 {
     add_mounts(mounts, "/proc/self/mounts", "", hierarchy);
@@ -196,8 +196,8 @@ static bool is_whole_machine(const char *folder)
 /* A mount may begin above or below our cgroup namespace, so a path tells only how a folder ends. */
 static char *folder_holding(const char *mount, const char *path, pid_t pid)
 {
-    AUTO_FREE char *plain = concat(mount, path, NULL);
-    char **folders, *found = NULL;
+    AUTO_FREE char *plain = concat(mount, path, nullptr);
+    char **folders, *found = nullptr;
 
     if (path == named_part(path) && is_cgroup(plain) &&
         cgroup_holds(&(struct cgroup){.folder = plain}, pid))
@@ -214,8 +214,8 @@ static char *folder_holding(const char *mount, const char *path, pid_t pid)
 
 struct cgroup cgroup_above(const struct membership *member, size_t length)
 {
-    struct cgroup cgroup = {NULL, xstrdup(member->hierarchy), xstrndup(member->path, length)};
-    char **mounts = NULL;
+    struct cgroup cgroup = {nullptr, xstrdup(member->hierarchy), xstrndup(member->path, length)};
+    char **mounts = nullptr;
 
     find_mounts(&mounts, cgroup.hierarchy);
     each (mount, mounts)
@@ -227,7 +227,7 @@ struct cgroup cgroup_above(const struct membership *member, size_t length)
 /* "/a/b" for "0::/a/b", "a//b/" and "/sys/fs/cgroup/a/b". The top is "". */
 static char *below_mount(const char *typed)
 {
-    AUTO_FREE char *copy = NULL;
+    AUTO_FREE char *copy = nullptr;
     const char *colon_slash = strstr(typed, ":/");
     char *path = xstrdup("");
 
@@ -236,7 +236,7 @@ static char *below_mount(const char *typed)
     copy = xstrdup(path_within(typed, USUAL_MOUNT) ?: typed);
     for (char *rest = copy, *name; (name = strsep(&rest, "/"));) {
         if (*name)
-            path = reconcat(path, path, "/", name, NULL);
+            path = reconcat(path, path, "/", name, nullptr);
     }
     return path;
 }
@@ -244,18 +244,18 @@ static char *below_mount(const char *typed)
 /* Of a hybrid host's folders with the same path, some may be unused. */
 static char *find_folder(const char *typed, const char *path)
 {
-    char **mounts = NULL, **candidates = NULL, *found = NULL;
+    char **mounts = nullptr, **candidates = nullptr, *found = nullptr;
     bool has_processes = false;
 
     arrput(candidates, xstrdup(typed));
     if (*typed == '/')
-        arrput(candidates, concat(ROOT_OF_INIT, typed, NULL));
+        arrput(candidates, concat(ROOT_OF_INIT, typed, nullptr));
     find_mounts(&mounts, "");
-    find_mounts(&mounts, NULL);
-    each (mount, path == named_part(path) ? mounts : NULL)
-        arrput(candidates, concat(*mount, path, NULL));
+    find_mounts(&mounts, nullptr);
+    each (mount, path == named_part(path) ? mounts : nullptr)
+        arrput(candidates, concat(*mount, path, nullptr));
     for (ptrdiff_t i = 0; i < arrlen(candidates) && !has_processes; i++) {
-        AUTO_ARRFREE pid_t *pids = NULL;
+        AUTO_ARRFREE pid_t *pids = nullptr;
 
         if (!is_cgroup(candidates[i]))
             continue;
@@ -288,7 +288,7 @@ struct sighting {
 /* A map of the cgroups that have a process in them or below them. */
 static struct sighting *cgroups_in_use(const struct membership *memberships)
 {
-    struct sighting *sightings = NULL;
+    struct sighting *sightings = nullptr;
 
     sh_new_arena(sightings);
     each (member, memberships) {
@@ -306,9 +306,9 @@ static bool find_by_ending(const char *typed, const char *path, struct cgroup *c
                            struct error *error)
 {
     struct membership *memberships = memberships_read();
-    struct sighting *sightings = cgroups_in_use(memberships), *match = NULL;
-    struct suggestion *matches = NULL, *near = NULL;
-    AUTO_FREE char *matching = NULL, *similar = NULL;
+    struct sighting *sightings = cgroups_in_use(memberships), *match = nullptr;
+    struct suggestion *matches = nullptr, *near = nullptr;
+    AUTO_FREE char *matching = nullptr, *similar = nullptr;
     ptrdiff_t count;
 
     for (struct sighting *seen = sightings; seen < sightings + shlen(sightings); seen++) {
@@ -354,5 +354,5 @@ void cgroup_destroy(struct cgroup *cgroup)
     free(cgroup->folder);
     free(cgroup->hierarchy);
     free(cgroup->path);
-    *cgroup = (struct cgroup){0};
+    *cgroup = (struct cgroup){};
 }

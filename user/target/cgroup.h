@@ -16,11 +16,11 @@ struct membership {
 };
 
 /* A vector, for every process in sight but this one. A process's v2 line comes first. */
-struct membership *memberships_read(void);
+struct membership *memberships_read();
 void memberships_free(struct membership *memberships);
 
 struct cgroup {
-    char *folder;           /* NULL if no mount in reach shows it */
+    char *folder;           /* nullptr if no mount in reach shows it */
     char *hierarchy, *path; /* as in a membership; they stand in for the folder */
 };
 

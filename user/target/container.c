@@ -49,7 +49,7 @@ static const char *id_in(char *cgroup_name)
     id = cgroup_name + length - MIN(length, ID_LENGTH);
     /* The monitor of a Podman or CRI-O container has the same id, but is outside it. */
     if (is_long_id(id))
-        return strstr(cgroup_name, "conmon-") ? NULL : id;
+        return strstr(cgroup_name, "conmon-") ? nullptr : id;
     if (text_starts_with(cgroup_name, "crun-") || text_starts_with(cgroup_name, "runc-"))
         return strchr(cgroup_name, '-') + 1;
     return cgroup_name;
@@ -102,7 +102,7 @@ static bool find_cgroup(struct search *search, const struct container *container
 {
     if (is_long_id(container->key) && find_by_sight(search, container->key, cgroup))
         return true;
-    if (!container->cgroup || !cgroup_find(container->cgroup, cgroup, &(struct error){0}))
+    if (!container->cgroup || !cgroup_find(container->cgroup, cgroup, &(struct error){}))
         return false;
     if (cgroup_holds(cgroup, container->pid))
         return true;
@@ -112,7 +112,7 @@ static bool find_cgroup(struct search *search, const struct container *container
 
 static bool is_running(struct search *search, const struct container *container)
 {
-    struct cgroup cgroup = {0};
+    struct cgroup cgroup = {};
     bool runs =
         shgeti(search->sightings, container->key) >= 0 || find_cgroup(search, container, &cgroup);
 
@@ -142,7 +142,7 @@ static bool is_called(const struct container *container, const char *wanted)
 /* A vector. As in Docker, a whole name goes before the start of an id. */
 static const struct container **find_matches(const struct search *search)
 {
-    const struct container **matches = NULL;
+    const struct container **matches = nullptr;
 
     for (int by_prefix = 0; by_prefix <= 1 && !matches; by_prefix++) {
         for (ptrdiff_t i = 0; i < shlen(search->containers); i++) {
@@ -160,8 +160,8 @@ static const struct container **find_matches(const struct search *search)
 static bool explain_ambiguous(const char *wanted, const struct container **running,
                               struct error *error)
 {
-    struct suggestion *choices = NULL;
-    AUTO_FREE char *text = NULL;
+    struct suggestion *choices = nullptr;
+    AUTO_FREE char *text = nullptr;
 
     each (container, running) {
         AUTO_FREE char *id = short_id(*container);
@@ -175,10 +175,10 @@ static bool explain_ambiguous(const char *wanted, const struct container **runni
                 text);
 }
 
-/* The running containers with a name like the wanted one, as text; NULL if there is none. */
+/* The running containers with a name like the wanted one, as text; nullptr if there is none. */
 static char *near_matches(struct search *search)
 {
-    struct suggestion *near = NULL;
+    struct suggestion *near = nullptr;
 
     for (ptrdiff_t i = 0; i < shlen(search->containers); i++) {
         const struct container *container = &search->containers[i];
@@ -200,7 +200,7 @@ static bool explain_missing(struct search *search, const struct container *known
                             struct error *error)
 {
     AUTO_FREE char *near = near_matches(search);
-    AUTO_FREE char *question = near ? xasprintf("did you mean %s?", near) : NULL;
+    AUTO_FREE char *question = near ? xasprintf("did you mean %s?", near) : nullptr;
 
     if (known && !known->cgroup && known->pid && process_is_running(known->pid))
         return fail(error, "container %s has no cgroup of its own; trace it with -p %d",
@@ -216,7 +216,7 @@ static bool explain_missing(struct search *search, const struct container *known
 
 static bool choose(struct search *search, struct cgroup *cgroup, char **name, struct error *error)
 {
-    AUTO_ARRFREE const struct container **matches = find_matches(search), **running = NULL;
+    AUTO_ARRFREE const struct container **matches = find_matches(search), **running = nullptr;
 
     each (match, matches) {
         if (is_running(search, *match))
@@ -229,7 +229,7 @@ static bool choose(struct search *search, struct cgroup *cgroup, char **name, st
     else if (find_by_sight(search, search->wanted, cgroup))
         *name = xstrdup(search->wanted);
     else
-        return explain_missing(search, matches ? matches[0] : NULL, error);
+        return explain_missing(search, matches ? matches[0] : nullptr, error);
     return true;
 }
 

@@ -22,10 +22,10 @@ static bool holds_only(const char *root, const char *inside, const struct folder
 static bool is_listed(const char *root, const char *name, const struct folder_file *files,
                       struct error *error)
 {
-    AUTO_FREE char *as_folder = concat(name, "/", NULL);
+    AUTO_FREE char *as_folder = concat(name, "/", nullptr);
 
     for (const struct folder_file *file = files; file->name; file++) {
-        AUTO_FREE char *path = concat(root, "/", name, NULL);
+        AUTO_FREE char *path = concat(root, "/", name, nullptr);
         struct stat status;
 
         if (!strcmp(file->name, name) && !lstat(path, &status) && !S_ISDIR(status.st_mode))
@@ -39,14 +39,14 @@ static bool is_listed(const char *root, const char *name, const struct folder_fi
 static bool holds_only(const char *root, const char *inside, const struct folder_file *files,
                        struct error *error)
 {
-    AUTO_FREE char *path = concat(root, "/", inside, NULL);
+    AUTO_FREE char *path = concat(root, "/", inside, nullptr);
     DIR *folder = opendir(path);
     bool is_ours = true;
 
     if (!folder)
         return errno == ENOENT || fail_errno(error, "cannot write %s", root);
     for (const struct dirent *entry; is_ours && (entry = readdir(folder));) {
-        AUTO_FREE char *name = concat(inside, entry->d_name, NULL);
+        AUTO_FREE char *name = concat(inside, entry->d_name, nullptr);
 
         is_ours = !strcmp(entry->d_name, ".") || !strcmp(entry->d_name, "..") ||
                   is_listed(root, name, files, error);
@@ -57,7 +57,7 @@ static bool holds_only(const char *root, const char *inside, const struct folder
 
 static bool write_file(const char *folder, const struct folder_file *file)
 {
-    AUTO_FREE char *path = concat(folder, "/", file->name, NULL);
+    AUTO_FREE char *path = concat(folder, "/", file->name, nullptr);
     AUTO_FREE char *parent = xstrndup(path, strrchr(path, '/') - path);
     AUTO_CLOSE int fd = -1;
     ssize_t written = 0;
@@ -70,8 +70,7 @@ static bool write_file(const char *folder, const struct folder_file *file)
     return fd >= 0 && written >= 0 && !fsync(fd);
 }
 
-static int remove_entry(const char *path, __attribute__((unused)) const struct stat *status,
-                        __attribute__((unused)) int type, __attribute__((unused)) struct FTW *walk)
+static int remove_entry(const char *path, const struct stat *, int, struct FTW *)
 {
     return remove(path);
 }
@@ -96,19 +95,19 @@ static bool swap_in(const char *fresh, const char *path, const char *aside)
 
 static bool replace(const char *given, const struct folder_file *files, struct error *error)
 {
-    AUTO_FREE char *path = realpath(given, NULL) ?: xstrdup(given);
-    AUTO_FREE char *staging = NULL, *fresh = NULL, *aside = NULL;
+    AUTO_FREE char *path = realpath(given, nullptr) ?: xstrdup(given);
+    AUTO_FREE char *staging = nullptr, *fresh = nullptr, *aside = nullptr;
     bool is_done;
 
     for (size_t length = strlen(path); length > 1 && path[length - 1] == '/';)
         path[--length] = '\0';
     if (!holds_only(path, "", files, error))
         return false;
-    staging = concat(path, ".unfinished-XXXXXX", NULL);
+    staging = concat(path, ".unfinished-XXXXXX", nullptr);
     if (!mkdtemp(staging))
         return fail_errno(error, "cannot write %s", given);
-    fresh = concat(staging, "/new", NULL);
-    aside = concat(staging, "/old", NULL);
+    fresh = concat(staging, "/new", nullptr);
+    aside = concat(staging, "/old", nullptr);
     is_done = !mkdir(fresh, PRIVATE_FOLDER);
     for (const struct folder_file *file = files; is_done && file->name; file++)
         is_done = write_file(fresh, file);

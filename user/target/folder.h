@@ -5,7 +5,7 @@
 #include "user/base/error.h"
 
 struct folder_file {
-    const char *name; /* at most one folder deep; NULL ends a list */
+    const char *name; /* at most one folder deep; nullptr ends a list */
     u8 *bytes;        /* vector */
 };
 

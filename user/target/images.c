@@ -25,7 +25,7 @@ static struct known_file *file_behind(struct file_cache *cache, const char *link
     struct stat status;
 
     if (stat(link, &status))
-        return NULL;
+        return nullptr;
     each (known, cache->files) {
         if ((*known)->device == status.st_dev && (*known)->inode == status.st_ino)
             return *known;
@@ -44,7 +44,7 @@ static void prefer_name_it_was_run_by(pid_t pid, char *path, size_t capacity)
 {
     AUTO_FREE char *name = process_name(pid);
     AUTO_FREE char *sibling = xasprintf("%.*s%s", (int)(text_base_name(path) - path), path, name);
-    AUTO_FREE char *destination = realpath(sibling, NULL);
+    AUTO_FREE char *destination = realpath(sibling, nullptr);
 
     if (destination && !strcmp(destination, path) && !text_starts_with(text_base_name(path), name))
         snprintf(path, capacity, "%s", sibling);
@@ -54,7 +54,7 @@ struct binary *executable_of(struct file_cache *cache, pid_t pid, struct error *
 {
     AUTO_FREE char *link = xasprintf("/proc/%d/exe", pid);
     char name[PATH_MAX] = "";
-    const struct known_file *file = NULL;
+    const struct known_file *file = nullptr;
 
     if (readlink(link, name, sizeof name - 1) > 0) {
         drop_deleted_mark(name);
@@ -69,7 +69,7 @@ struct binary *executable_of(struct file_cache *cache, pid_t pid, struct error *
         fail(error, "process %d runs no program: it has exited, or it is a kernel thread", pid);
     else if (!file->binary)
         *error = file->why_not;
-    return file ? file->binary : NULL;
+    return file ? file->binary : nullptr;
 }
 
 static bool find_bias(const struct binary *binary, const struct mapping *mapping, u64 *bias)
@@ -86,10 +86,10 @@ static bool find_bias(const struct binary *binary, const struct mapping *mapping
 
 struct image *images_of(struct file_cache *cache, pid_t pid, const struct mapping *mappings)
 {
-    struct image *images = NULL;
+    struct image *images = nullptr;
 
     each (mapping, mappings) {
-        AUTO_FREE char *link = NULL;
+        AUTO_FREE char *link = nullptr;
         const struct known_file *file;
         struct image image;
 
@@ -103,9 +103,9 @@ struct image *images_of(struct file_cache *cache, pid_t pid, const struct mappin
             free(link);
             link = xasprintf("/proc/%d/root%s", pid, mapping->name);
             file = file_behind(cache, link, mapping->name);
-            file = file && file->inode == mapping->inode ? file : NULL;
+            file = file && file->inode == mapping->inode ? file : nullptr;
         }
-        image.binary = file ? file->binary : NULL;
+        image.binary = file ? file->binary : nullptr;
         if (image.binary && find_bias(image.binary, mapping, &image.bias) &&
             !(images && arrlast(images).binary == image.binary &&
               arrlast(images).bias == image.bias))
@@ -121,7 +121,7 @@ struct image *images_of_process(struct file_cache *cache, pid_t id, struct error
     pid_t pid;
 
     if (!process_find(id, &pid, error))
-        return NULL;
+        return nullptr;
     pid = process_live_thread(pid);
     mappings = mappings_read(pid);
     images = images_of(cache, pid, mappings);

@@ -12,7 +12,7 @@ struct image {
 struct known_file {
     dev_t device;
     ino_t inode;
-    struct binary *binary; /* NULL if it cannot be read as ELF */
+    struct binary *binary; /* nullptr if it cannot be read as ELF */
     struct error why_not;
 };
 
@@ -22,9 +22,9 @@ struct file_cache {
 
 void file_cache_destroy(struct file_cache *cache);
 
-/* The process's executable, or NULL with the reason. */
+/* The process's executable, or nullptr with the reason. */
 struct binary *executable_of(struct file_cache *cache, pid_t pid, struct error *error);
 /* A vector in the order of the mappings. */
 struct image *images_of(struct file_cache *cache, pid_t pid, const struct mapping *mappings);
-/* Likewise, as they are now. NULL with the reason if there are none. */
+/* Likewise, as they are now. nullptr with the reason if there are none. */
 struct image *images_of_process(struct file_cache *cache, pid_t id, struct error *error);

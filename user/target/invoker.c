@@ -13,8 +13,8 @@ static bool find_invoker(uid_t *uid, gid_t *gid)
 
     if (geteuid() || !user || !group)
         return false;
-    *uid = strtoul(user, NULL, 10);
-    *gid = strtoul(group, NULL, 10);
+    *uid = strtoul(user, nullptr, 10);
+    *gid = strtoul(group, nullptr, 10);
     return *uid;
 }
 
@@ -23,7 +23,7 @@ static bool join_groups(const struct passwd *account, gid_t gid)
     return !(account ? initgroups(account->pw_name, gid) : setgroups(1, &gid));
 }
 
-bool become_invoker(void)
+bool become_invoker()
 {
     const struct passwd *account;
     uid_t uid;
@@ -40,7 +40,7 @@ bool become_invoker(void)
     return join_groups(account, gid) && !setgid(gid) && !setuid(uid);
 }
 
-bool borrow_invoker_rights(void)
+bool borrow_invoker_rights()
 {
     uid_t uid;
     gid_t gid;
@@ -54,7 +54,7 @@ bool borrow_invoker_rights(void)
     return true;
 }
 
-void return_invoker_rights(void)
+void return_invoker_rights()
 {
     setfsuid(geteuid());
     setfsgid(getegid());

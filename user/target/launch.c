@@ -18,7 +18,8 @@ static void run_child(int gate, char *const *command, const sigset_t *signal_mas
 {
     char go;
 
-    if (read(gate, &go, 1) == 1 && become_invoker() && !sigprocmask(SIG_SETMASK, signal_mask, NULL))
+    if (read(gate, &go, 1) == 1 && become_invoker() &&
+        !sigprocmask(SIG_SETMASK, signal_mask, nullptr))
         execvp(command[0], command);
     send(gate, &errno, sizeof errno, MSG_NOSIGNAL);
     _exit(EXIT_CANNOT_RUN);

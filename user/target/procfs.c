@@ -24,8 +24,8 @@ void drop_deleted_mark(char *path)
 struct mapping *mappings_read(pid_t pid)
 {
     AUTO_FCLOSE FILE *file = open_in_proc(pid, "maps");
-    AUTO_FREE char *line = NULL;
-    struct mapping *mappings = NULL;
+    AUTO_FREE char *line = nullptr;
+    struct mapping *mappings = nullptr;
     size_t capacity = 0;
 
     while (file && getline(&line, &capacity, file) > 0) {
@@ -56,7 +56,7 @@ const struct mapping *mapping_at(const struct mapping *mappings, u64 address)
 {
     ptrdiff_t index = arrfloor(mappings, address);
 
-    return index >= 0 && address < mappings[index].end ? &mappings[index] : NULL;
+    return index >= 0 && address < mappings[index].end ? &mappings[index] : nullptr;
 }
 
 bool process_read(pid_t pid, u64 address, void *buffer, size_t size)
@@ -66,25 +66,25 @@ bool process_read(pid_t pid, u64 address, void *buffer, size_t size)
     return process_vm_readv(pid, &local, 1, &remote, 1, 0) == (ssize_t)size;
 }
 
-/* The rest of the first line of the file that starts with `prefix`, or NULL. */
+/* The rest of the first line of the file that starts with `prefix`, or nullptr. */
 static char *read_field(pid_t pid, const char *name, const char *prefix)
 {
     AUTO_FCLOSE FILE *file = open_in_proc(pid, name);
-    AUTO_FREE char *line = NULL;
+    AUTO_FREE char *line = nullptr;
     size_t capacity = 0;
 
     while (file && getline(&line, &capacity, file) > 0) {
         if (text_starts_with(line, prefix))
             return xstrndup(line + strlen(prefix), strcspn(line, "\n") - strlen(prefix));
     }
-    return NULL;
+    return nullptr;
 }
 
 static pid_t read_id(pid_t pid, const char *prefix)
 {
     AUTO_FREE char *field = read_field(pid, "status", prefix);
 
-    return field ? (pid_t)strtol(field, NULL, 10) : 0;
+    return field ? (pid_t)strtol(field, nullptr, 10) : 0;
 }
 
 bool process_find(pid_t id, pid_t *pid, struct error *error)
@@ -102,7 +102,7 @@ pid_t process_inner_pid(pid_t pid)
 {
     AUTO_FREE char *ids = read_field(pid, "status", "NStgid:");
 
-    return ids ? (pid_t)strtol(strrchr(ids, '\t') ?: ids, NULL, 10) : 0;
+    return ids ? (pid_t)strtol(strrchr(ids, '\t') ?: ids, nullptr, 10) : 0;
 }
 
 bool process_is_running(pid_t pid)
@@ -124,10 +124,10 @@ char *process_name(pid_t pid)
     return text_printable(name ?: "?");
 }
 
-/* Numbered as in proc(5), from the state on. NULL if the line has no such field. */
+/* Numbered as in proc(5), from the state on. nullptr if the line has no such field. */
 static const char *stat_field(const char *line, int number)
 {
-    const char *field = line ? strrchr(line, ')') : NULL;
+    const char *field = line ? strrchr(line, ')') : nullptr;
 
     for (int at = 2; field && at < number; at++)
         field = strchr(field + 1, ' ');
@@ -139,36 +139,36 @@ int thread_running_cpu(pid_t pid, pid_t tid)
     AUTO_FREE char *name = xasprintf("task/%d/stat", tid), *line = read_field(pid, name, "");
     const char *cpu = stat_field(line, 39);
 
-    return cpu && text_starts_with(stat_field(line, 3), " R") ? (int)strtol(cpu, NULL, 10) : -1;
+    return cpu && text_starts_with(stat_field(line, 3), " R") ? (int)strtol(cpu, nullptr, 10) : -1;
 }
 
 u64 thread_blocked_sp(pid_t pid, pid_t tid)
 {
     AUTO_FREE char *name = xasprintf("task/%d/syscall", tid), *line = read_field(pid, name, "");
-    char *ip = line ? strrchr(line, ' ') : NULL;
+    char *ip = line ? strrchr(line, ' ') : nullptr;
 
     if (!ip)
         return 0;
     *ip = '\0';
-    return strtoul(strrchr(line, ' ') ?: "", NULL, 16);
+    return strtoul(strrchr(line, ' ') ?: "", nullptr, 16);
 }
 
 u64 process_heap_start(pid_t pid)
 {
     AUTO_FREE char *line = read_field(pid, "stat", "");
 
-    return strtoul(stat_field(line, 47) ?: "", NULL, 10);
+    return strtoul(stat_field(line, 47) ?: "", nullptr, 10);
 }
 
 static pid_t *numbered_entries(const char *path)
 {
     DIR *directory = opendir(path);
-    pid_t *ids = NULL;
+    pid_t *ids = nullptr;
 
     if (!directory)
-        return NULL;
+        return nullptr;
     for (const struct dirent *entry; (entry = readdir(directory));) {
-        pid_t id = (pid_t)strtol(entry->d_name, NULL, 10);
+        pid_t id = (pid_t)strtol(entry->d_name, nullptr, 10);
 
         if (id)
             arrput(ids, id);
@@ -177,7 +177,7 @@ static pid_t *numbered_entries(const char *path)
     return ids;
 }
 
-pid_t *process_list(void)
+pid_t *process_list()
 {
     return numbered_entries("/proc");
 }
@@ -191,7 +191,7 @@ pid_t *process_threads(pid_t pid)
 
 pid_t process_live_thread(pid_t pid)
 {
-    AUTO_ARRFREE pid_t *threads = process_is_running(pid) ? NULL : process_threads(pid);
+    AUTO_ARRFREE pid_t *threads = process_is_running(pid) ? nullptr : process_threads(pid);
 
     each (thread, threads) {
         if (process_is_running(*thread))
@@ -207,8 +207,8 @@ bool process_runs_a_program(pid_t pid)
 
 pid_t *process_descendants(pid_t pid)
 {
-    AUTO_ARRFREE pid_t *all = process_list(), *parents = NULL;
-    pid_t *found = NULL;
+    AUTO_ARRFREE pid_t *all = process_list(), *parents = nullptr;
+    pid_t *found = nullptr;
 
     each (candidate, all)
         arrput(parents, process_parent(*candidate));
@@ -224,13 +224,13 @@ pid_t *process_descendants(pid_t pid)
 char *process_loader_environment(pid_t pid)
 {
     AUTO_FCLOSE FILE *file = open_in_proc(pid, "environ");
-    AUTO_FREE char *variable = NULL;
+    AUTO_FREE char *variable = nullptr;
     char *joined = xstrdup("");
     size_t capacity = 0;
 
     while (file && getdelim(&variable, &capacity, '\0', file) > 0) {
         if (text_starts_with(variable, "LD_"))
-            joined = reconcat(joined, joined, variable, "\n", NULL);
+            joined = reconcat(joined, joined, variable, "\n", nullptr);
     }
     return joined;
 }

@@ -14,7 +14,7 @@ struct mapping {
     char *name; /* a path, a label such as [heap], or "" */
 };
 
-/* A vector sorted by address; NULL once the process is gone. */
+/* A vector sorted by address; nullptr once the process is gone. */
 struct mapping *mappings_read(pid_t pid);
 void mappings_free(struct mapping *mappings);
 const struct mapping *mapping_at(const struct mapping *mappings, u64 address);
@@ -35,15 +35,15 @@ pid_t process_live_thread(pid_t pid);
 /* In any of its threads. False for a zombie and a kernel thread. */
 bool process_runs_a_program(pid_t pid);
 bool process_has_shadow_stack(pid_t pid);
-/* Printable; never NULL. */
+/* Printable; never nullptr. */
 char *process_name(pid_t pid);
 /* -1 unless the thread is running or about to. */
 int thread_running_cpu(pid_t pid, pid_t tid);
 /* 0 unless the thread is blocked. */
 u64 thread_blocked_sp(pid_t pid, pid_t tid);
 /* These three return vectors. */
-pid_t *process_list(void);
+pid_t *process_list();
 pid_t *process_threads(pid_t pid);
 pid_t *process_descendants(pid_t pid);
-/* The variables that change which libraries the loader picks, joined. Never NULL. */
+/* The variables that change which libraries the loader picks, joined. Never nullptr. */
 char *process_loader_environment(pid_t pid);

@@ -63,9 +63,8 @@ static void read_docker(struct container **containers, const char *folder, const
 }
 
 /* Podman and CRI-O keep one list of all their containers. */
-static void read_storage(struct container **containers, const char *folder, const json_t *state)
+static void read_storage(struct container **containers, const char *, const json_t *state)
 {
-    (void)folder;
     for (size_t i = 0; i < json_array_size(state); i++) {
         const json_t *entry = json_array_get(state, i), *names = json_object_get(entry, "names");
         const char *id = text_at(entry, "id");
@@ -89,7 +88,7 @@ static void read_containerd(struct container **containers, const char *folder, c
 static void set_process(struct container *container, const json_t *pid, const char *cgroup)
 {
     free(container->cgroup);
-    container->cgroup = cgroup && *cgroup ? xstrdup(cgroup) : NULL;
+    container->cgroup = cgroup && *cgroup ? xstrdup(cgroup) : nullptr;
     container->pid = (pid_t)MIN(MAX(json_number_value(pid), 0), INT_MAX);
 }
 
@@ -112,25 +111,25 @@ static json_t *load_state(const char *path)
 {
     struct stat status;
     AUTO_CLOSE int fd = -1;
-    AUTO_FREE char *text = NULL;
+    AUTO_FREE char *text = nullptr;
     ssize_t length;
 
     if (stat(path, &status) || !S_ISREG(status.st_mode) || status.st_size > LARGEST_STATE_FILE)
-        return NULL;
+        return nullptr;
     fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
     text = xmalloc(status.st_size);
     length = fd < 0 ? -1 : read(fd, text, status.st_size);
     /* runc writes unsigned 64-bit limits, which Jansson's integers cannot hold. */
-    return length > 0 ? json_loadb(text, length, JSON_DECODE_INT_AS_REAL, NULL) : NULL;
+    return length > 0 ? json_loadb(text, length, JSON_DECODE_INT_AS_REAL, nullptr) : nullptr;
 }
 
 static void read_files(struct container **containers, const char *root, const char *pattern,
                        state_reader *reader)
 {
-    AUTO_FREE char *rooted = concat(root, pattern, NULL);
-    glob_t found = {0};
+    AUTO_FREE char *rooted = concat(root, pattern, nullptr);
+    glob_t found = {};
 
-    glob(rooted, GLOB_BRACE, NULL, &found);
+    glob(rooted, GLOB_BRACE, nullptr, &found);
     for (size_t i = 0; i < found.gl_pathc; i++) {
         json_t *state = load_state(found.gl_pathv[i]);
 
@@ -144,11 +143,11 @@ static void read_files(struct container **containers, const char *root, const ch
 
 static void read_moved_docker(struct container **containers, const char *root)
 {
-    AUTO_FREE char *path = concat(root, "/etc/docker/daemon.json", NULL);
+    AUTO_FREE char *path = concat(root, "/etc/docker/daemon.json", nullptr);
     json_t *settings = load_state(path);
 
     if (text_at(settings, "data-root")) {
-        AUTO_FREE char *data = concat(root, text_at(settings, "data-root"), NULL);
+        AUTO_FREE char *data = concat(root, text_at(settings, "data-root"), nullptr);
 
         read_files(containers, data, "/containers/*/config.v2.json", read_docker);
     }
@@ -177,7 +176,7 @@ static void read_under(struct container **containers, const char *root)
     read_moved_docker(containers, root);
 }
 
-static bool init_has_our_root(void)
+static bool init_has_our_root()
 {
     struct stat ours, its;
 
@@ -185,10 +184,10 @@ static bool init_has_our_root(void)
            (ours.st_dev == its.st_dev && ours.st_ino == its.st_ino);
 }
 
-struct container *containers_read(void)
+struct container *containers_read()
 {
     const char *given = getenv("FNBPF_HOST_ROOT");
-    struct container *containers = NULL;
+    struct container *containers = nullptr;
 
     sh_new_arena(containers);
     read_under(&containers, given ?: "");

@@ -11,7 +11,7 @@ struct container {
 };
 
 /* A map by id, stopped ones included. No runtime is asked, so none has to be well. */
-struct container *containers_read(void);
+struct container *containers_read();
 /* Adds it if it is new. The pointer lasts until the next call. */
 struct container *container_with_id(struct container **containers, const char *id);
 void containers_free(struct container *containers);

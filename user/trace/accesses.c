@@ -36,7 +36,7 @@ struct accesses {
     struct footprint_part *parts;
     struct {
         struct part_key key;
-    } * part_index; /* in the same order */
+    } *part_index; /* in the same order */
 };
 
 static struct accesses *accesses_of(struct session *session)
@@ -44,7 +44,7 @@ static struct accesses *accesses_of(struct session *session)
     if (!session->accesses) {
         session->accesses = NEW(struct accesses);
         places_init(session, &session->accesses->places);
-        arrput(session->accesses->tallies, (struct tally){0});
+        arrput(session->accesses->tallies, (struct tally){});
     }
     return session->accesses;
 }
@@ -75,7 +75,7 @@ static inline struct tally *tally_of(struct accesses *all, struct context_detail
 {
     if (!details->tally) {
         details->tally = arrlen(all->tallies);
-        arrput(all->tallies, (struct tally){0});
+        arrput(all->tallies, (struct tally){});
     }
     return &all->tallies[details->tally];
 }
@@ -106,7 +106,7 @@ struct piece {
     u64 times; /* how many of the repeats begin in it */
 };
 
-static inline __attribute__((always_inline)) void
+[[gnu::always_inline]] static inline void
 count_piece(struct accesses *all, const struct accessor *accessor, const struct access *access,
             const struct place *place, struct piece piece, struct footprint_part *part)
 {
@@ -134,16 +134,16 @@ static bool is_in_storage(const struct thread *thread, const struct access *acce
 }
 
 /* Returns the object in which it begins. */
-static __attribute__((noinline)) struct object *count_slowly(struct session *session,
-                                                             const struct accessor *accessor,
-                                                             const struct access *access,
-                                                             struct footprint_part *part)
+[[gnu::noinline]] static struct object *count_slowly(struct session *session,
+                                                     const struct accessor *accessor,
+                                                     const struct access *access,
+                                                     struct footprint_part *part)
 {
     struct accesses *all = session->accesses;
     struct accessing_code *code = &all->code.instructions[access->instruction];
     struct place *place = &code->place;
     u64 bytes = access->size * access->repeats, done = 0, begun = 0;
-    struct object *first = NULL;
+    struct object *first = nullptr;
 
     do {
         struct piece piece = {access->address + done, bytes - done, access->repeats - begun};
@@ -172,7 +172,7 @@ const char *count_access(struct session *session, const struct accessor *accesso
     struct thread *thread = thread_of(session, accessor);
     struct tally *tally = tally_of(all, accessor->details);
     struct footprint_part *part =
-        session->profile->has_footprints ? part_of(session, accessor, tally) : NULL;
+        session->profile->has_footprints ? part_of(session, accessor, tally) : nullptr;
     const struct place *place = &all->code.instructions[access->instruction].place;
     struct piece whole = {access->address, access->size * access->repeats, access->repeats};
     bool is_on_stack = span_holds(running_stack(&thread->places, accessor), whole.address);
@@ -245,7 +245,7 @@ void move_accesses(struct session *session, struct context_details *from,
 void give_accesses(struct session *session, const struct context_details *details,
                    struct call_node *node)
 {
-    struct tally *tally = details->tally ? &session->accesses->tallies[details->tally] : NULL;
+    struct tally *tally = details->tally ? &session->accesses->tallies[details->tally] : nullptr;
 
     if (!tally)
         return;
@@ -273,7 +273,7 @@ static void forget_data(struct accesses *all)
     each (part, all->parts)
         byte_set_destroy(&part->touched);
     hmfree(all->threads);
-    all->last_thread = NULL;
+    all->last_thread = nullptr;
     arrfree(all->parts);
     hmfree(all->part_index);
     hmfree(all->code.unknown);
@@ -288,11 +288,11 @@ void accesses_reset(struct session *session)
     forget_data(all);
     places_init(session, &all->places);
     each (tally, all->tallies)
-        *tally = (struct tally){0};
+        *tally = (struct tally){};
     each (code, all->code.instructions)
-        code->place = (struct place){0};
+        code->place = (struct place){};
     each (instruction, session->profile->instructions)
-        instruction->accesses = (struct access_counts){0};
+        instruction->accesses = (struct access_counts){};
 }
 
 void accesses_destroy(struct session *session)

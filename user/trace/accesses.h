@@ -26,7 +26,8 @@ struct access {
 /* Returns its index in the profile's instructions. `callee` names the code of a PLT stub. */
 u32 accessing_instruction(struct session *session, struct binary *binary, u64 address,
                           const char *callee);
-/* Returns the name of the object that it begins in, which may be NULL unless events are wanted. */
+/* Returns the name of the object that it begins in, which may be nullptr unless events are wanted.
+ */
 const char *count_access(struct session *session, const struct accessor *accessor,
                          const struct access *access);
 /* Accesses that could not be computed, or whose size is only an upper bound. */

@@ -31,7 +31,7 @@
 
 struct process_heap {
     struct block_map blocks;
-    struct process *process; /* NULL while only its parent's record tells of it */
+    struct process *process; /* nullptr while only its parent's record tells of it */
     u64 trusted_from_ns;     /* a call that began earlier ran while probes were still going in */
     bool has_older_blocks, has_lost_blocks;
     u8 turns_since_exit;
@@ -118,7 +118,7 @@ static void set_allowance(struct session *session)
 /* Their probes are all in by now. */
 static void trust_new_processes(struct allocations *allocations)
 {
-    each (heap, allocations->scouting_until ? NULL : allocations->heaps) {
+    each (heap, allocations->scouting_until ? nullptr : allocations->heaps) {
         if ((*heap)->trusted_from_ns == NOT_YET)
             (*heap)->trusted_from_ns = now_ns();
     }
@@ -127,7 +127,7 @@ static void trust_new_processes(struct allocations *allocations)
 static void watch_live_processes(struct session *session)
 {
     each (known, session->programs) {
-        each (process, known->has_roots || session->audit ? session->live : NULL) {
+        each (process, known->has_roots || session->audit ? session->live : nullptr) {
             if ((*process)->program == known->program)
                 allocations_watch(session, *process);
         }
@@ -324,7 +324,7 @@ void allocations_take_record(struct session *session, const struct allocation_re
 {
     struct allocations *allocations = session->allocations;
     struct process *process = session->processes[record->process];
-    struct process_heap *heap = process ? process->heap : NULL;
+    struct process_heap *heap = process ? process->heap : nullptr;
 
     if (record->operation == ALLOCATOR_GIVE_UP) {
         track_less(allocations, record->size);
@@ -356,7 +356,7 @@ static void drop_finished_heaps(struct allocations *allocations)
             continue;
         blocks_clear(&heap->blocks);
         note_change(heap);
-        heap->process->heap = NULL;
+        heap->process->heap = nullptr;
         for (ptrdiff_t j = hmlen(allocations->newborns) - 1; j >= 0; j--) {
             if (allocations->newborns[j].value == heap)
                 (void)hmdel(allocations->newborns, allocations->newborns[j].key);

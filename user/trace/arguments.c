@@ -20,7 +20,7 @@ struct root_values {
     struct {
         u32 key; /* a function */
         struct named_expression *value;
-    } * by_root;
+    } *by_root;
     size_t planned_roots;
     bool was_found[MAX_VALUES]; /* for each of the options' expressions, in any root */
     struct error first_errors[MAX_VALUES];
@@ -84,7 +84,7 @@ static void compile_all(struct session *session, const struct function *root,
                            expression);
     }
     if (signature->result.has_type &&
-        expression_compile(binary, &(struct signature){true, NULL, signature->result}, "ret",
+        expression_compile(binary, &(struct signature){true, nullptr, signature->result}, "ret",
                            &expression, &error))
         add_expression(session, list, "ret", expression);
 }
@@ -101,8 +101,8 @@ static u64 read_at_entry(const struct expression *expression)
 
 static void plan_root(struct session *session, struct function *root)
 {
-    struct named_expression *list = NULL;
-    struct value_recipes recipes = {0};
+    struct named_expression *list = nullptr;
+    struct value_recipes recipes = {};
     struct signature signature;
     u64 wanted = 0, changed;
     struct error error;
@@ -173,7 +173,7 @@ struct named_value *arguments_describe(struct session *session, const struct val
                                        enum values_wanted wanted)
 {
     struct named_expression *list = hmget(session->root_values->by_root, part->function);
-    struct named_value *values = NULL;
+    struct named_value *values = nullptr;
 
     each (named, list) {
         if (!(wanted & (named->expression.recipe.is_result ? VALUES_AT_RETURN : VALUES_AT_ENTRY)))

@@ -20,8 +20,8 @@
 #include <math.h>
 
 #define SPENDABLE 0.4 /* of the budget; the rest is for what cannot be counted */
-#define FIRST_ALLOWANCE_NS(budget) ((budget)*0.2 * SECOND)
-#define WINDOW_ALLOWANCE_NS(budget) ((budget)*0.1 * SECOND)
+#define FIRST_ALLOWANCE_NS(budget) ((budget) * 0.2 * SECOND)
+#define WINDOW_ALLOWANCE_NS(budget) ((budget) * 0.1 * SECOND)
 #define CHECK_INTERVAL_NS (200 * MILLISECOND)
 #define LEAST_DEADLOCK_NS (150 * MILLISECOND)
 #define FIRST_PERIOD 1
@@ -45,7 +45,7 @@ struct audit {
     struct {
         struct program *key;
         size_t value;
-    } * watched_modules;
+    } *watched_modules;
     u32 spans;
     size_t adopted;
     double debt_ns;
@@ -171,7 +171,7 @@ static void rest(struct session *session, struct process *process)
 
 static void open_window(struct session *session)
 {
-    struct process *longest = NULL;
+    struct process *longest = nullptr;
 
     each (process, session->live) {
         if ((*process)->is_resting &&
@@ -270,7 +270,7 @@ void audit_stop(struct session *session)
 {
     session->should_stop = true;
     check_for_deadlocks(session, MIN(LEAST_DEADLOCK_NS, (now_ns() - session->started_at) / 2));
-    each (process, session->options->burst_budget ? session->live : NULL)
+    each (process, session->options->burst_budget ? session->live : nullptr)
         mark_cpu_time(*process, audited_of(session, (*process)->index));
     each (audited, session->audit->processes) {
         if (audited->has_rested &&
@@ -326,7 +326,7 @@ static void write_event(struct session *session, const struct lock_record *recor
                         const struct lock_action *action)
 {
     struct lock_stack *stack =
-        action->stack ? &session->locks->stacks.all[action->stack] : &(struct lock_stack){0};
+        action->stack ? &session->locks->stacks.all[action->stack] : &(struct lock_stack){};
     const struct process *process = session->processes[record->process];
     bool is_return = record->stage == STAGE_RETURN;
     struct trace_event event = {

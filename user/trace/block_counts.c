@@ -17,7 +17,7 @@ static void count_lead_ups(const struct plan *plan, const struct module *module,
 {
     each (id, module->sites) {
         const struct site *site = &plan->tables.sites[*id];
-        const struct flow *flow = site->enters ? plan->functions[site->enters]->flow : NULL;
+        const struct flow *flow = site->enters ? plan->functions[site->enters]->flow : nullptr;
         u64 count = hmget(*counts, site->address);
 
         for (s32 at = flow && count ? flow->entry : NO_NODE;
@@ -29,14 +29,14 @@ static void count_lead_ups(const struct plan *plan, const struct module *module,
 
 static void count_blocks_of(struct session *session, struct module *module)
 {
-    AUTO_ARRFREE struct instruction_count *sorted = NULL;
-    struct instruction_count *counts = NULL;
+    AUTO_ARRFREE struct instruction_count *sorted = nullptr;
+    struct instruction_count *counts = nullptr;
     ptrdiff_t first = 0;
 
     each (run, session->plan->runs) {
         each (address, run->passes && run->function && run->function->module == module
                            ? run->instructions
-                           : NULL) {
+                           : nullptr) {
             u64 count = hmget(counts, *address) + run->passes;
 
             hmput(counts, *address, count);
@@ -65,7 +65,7 @@ void count_blocks(struct session *session)
 {
     struct profile *profile = session->profile;
 
-    each (module, session->plan->runs ? session->plan->modules : NULL) {
+    each (module, session->plan->runs ? session->plan->modules : nullptr) {
         if (*module)
             count_blocks_of(session, *module);
     }

@@ -12,7 +12,7 @@
 
 static void set_plugged(struct session *session, bool plugged)
 {
-    AUTO_ARRFREE u32 *sites = NULL;
+    AUTO_ARRFREE u32 *sites = nullptr;
 
     for (u32 id = 1; id < session->plan->published_sites; id++) {
         if (!(session->kernel.tables.sites[id].flags &

@@ -10,8 +10,8 @@
 #define CHEAP_HITS 1001
 #define STEPPED_HITS 101
 
-void fnbpf_cheap_site(void);
-void fnbpf_stepped_site(void);
+void fnbpf_cheap_site();
+void fnbpf_stepped_site();
 __asm__(".pushsection .text\n"
         "fnbpf_cheap_site: call 1f\n"
         "1: add $8, %rsp\n"
@@ -20,17 +20,17 @@ __asm__(".pushsection .text\n"
         "ret\n"
         ".popsection");
 
-static u64 own_file_offset(const struct mapping *mappings, void (*function)(void))
+static u64 own_file_offset(const struct mapping *mappings, void (*function)())
 {
     const struct mapping *mapping = mapping_at(mappings, (u64)function);
 
     return mapping ? (u64)function - mapping->start + mapping->offset : 0;
 }
 
-static bool attach_to_self(struct session *session, void (*function)(void), u32 site)
+static bool attach_to_self(struct session *session, void (*function)(), u32 site)
 {
     AUTO_CLOSE int self = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
-    AUTO_ARRFREE u64 *offsets = NULL, *cookies = NULL;
+    AUTO_ARRFREE u64 *offsets = nullptr, *cookies = nullptr;
     struct mapping *mappings = mappings_read(getpid());
     struct error error;
     int link;
@@ -53,9 +53,9 @@ static bool attach_to_self(struct session *session, void (*function)(void), u32 
 }
 
 /* The mean, less the slowest tenth, which interrupts have hit. */
-static u32 typical_hit_ns(const struct kernel *kernel, void (*site)(void), size_t hits)
+static u32 typical_hit_ns(const struct kernel *kernel, void (*site)(), size_t hits)
 {
-    AUTO_ARRFREE u64 *gaps = NULL;
+    AUTO_ARRFREE u64 *gaps = nullptr;
     size_t kept = hits - hits / 10;
     u64 sum = 0;
 

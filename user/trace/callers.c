@@ -14,7 +14,7 @@
 
 struct calling_stack {
     struct stack_key {
-        const struct function *root; /* NULL for a creator */
+        const struct function *root; /* nullptr for a creator */
         struct location frames[MAX_FRAMES];
     } key;
     double calls;
@@ -37,7 +37,7 @@ struct caller_total {
 struct known_thread {
     u32 key;
     u32 pid, creator;
-    const char *name; /* NULL until it calls a root */
+    const char *name; /* nullptr until it calls a root */
     ptrdiff_t created_at;
 };
 
@@ -126,7 +126,7 @@ void callers_take_stack(struct session *session, const struct sample_event *samp
         unwind_from_clone(session, sample, stack, frames);
     thread = known_thread(callers_of(session), sample->event.pid, sample->target);
     thread->creator = sample->event.tid;
-    thread->created_at = find_stack(session->callers, NULL, *frames, 0);
+    thread->created_at = find_stack(session->callers, nullptr, *frames, 0);
 }
 
 u32 callers_pid_of(struct session *session, u32 tid)
@@ -142,7 +142,7 @@ void callers_reset(struct session *session)
 
 static struct named_frame *name_frames(struct session *session, const struct stack_key *stack)
 {
-    struct named_frame *named = NULL;
+    struct named_frame *named = nullptr;
 
     for (int i = 0; i < MAX_FRAMES && stack->frames[i].module; i++)
         name_frame(session, stack->frames[i], &named);
@@ -213,12 +213,12 @@ static void collect_stacks(struct session *session)
     struct {
         const char *key;
         double value;
-    } *scales = NULL;
+    } *scales = nullptr;
 
     count_stacks(session);
     for (ptrdiff_t i = 0; i < hmlen(session->callers->stacks); i++) {
         const struct calling_stack *stack = &session->callers->stacks[i];
-        struct context_details details = {0};
+        struct context_details details = {};
 
         if (stack->calls < 0.5)
             continue;
@@ -246,7 +246,8 @@ void callers_collect(struct session *session)
     collect_stacks(session);
     for (ptrdiff_t i = 0; i < hmlen(callers->threads); i++) {
         const struct known_thread *known = &callers->threads[i];
-        struct traced_thread thread = {known->pid, known->key, known->name, known->creator, NULL};
+        struct traced_thread thread = {known->pid, known->key, known->name, known->creator,
+                                       nullptr};
 
         if (!known->name)
             continue;

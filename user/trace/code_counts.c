@@ -57,7 +57,7 @@ void add_block(struct session *session, struct code_counts *code, struct binary 
     }
 }
 
-/* NULL without debug information. */
+/* nullptr without debug information. */
 static struct line_counts *line_of(struct session *session, struct line_index **index,
                                    struct code_key code)
 {
@@ -67,7 +67,7 @@ static struct line_counts *line_of(struct session *session, struct line_index **
 
     if (!has_useful_lines(session, code.binary) ||
         !binary_source_line(code.binary, code.address, &line) || line.number <= 0)
-        return NULL;
+        return nullptr;
     key = (struct line_key){profile_string(profile, line.path),
                             profile_string(profile, code.binary->name), line.number};
     if (hmgeti(*index, key) < 0) {
@@ -84,7 +84,7 @@ static struct line_counts *line_of(struct session *session, struct line_index **
 
 static void collect_lines(struct session *session, struct code_counts *code)
 {
-    struct line_index *index = NULL;
+    struct line_index *index = nullptr;
 
     for (ptrdiff_t i = 0; i < hmlen(code->executions); i++) {
         struct code_key key = code->executions[i].key;
@@ -103,7 +103,7 @@ static void collect_lines(struct session *session, struct code_counts *code)
         struct reading_instruction *instruction = &session->profile->instructions[i];
         struct code_key key = code->index[i].key;
         bool has_accesses = instruction->accesses.reads || instruction->accesses.writes;
-        struct line_counts *line = has_accesses ? line_of(session, &index, key) : NULL;
+        struct line_counts *line = has_accesses ? line_of(session, &index, key) : nullptr;
 
         if (line)
             access_counts_add(&line->accesses, &instruction->accesses);
@@ -117,7 +117,7 @@ static void collect_unknown(struct session *session, struct code_counts *code)
     struct {
         const char *key;
         u64 value;
-    } *by_reason = NULL;
+    } *by_reason = nullptr;
 
     for (ptrdiff_t i = 0; i < hmlen(code->unknown); i++) {
         struct unknown_key key = code->unknown[i].key;
@@ -133,7 +133,7 @@ static void collect_unknown(struct session *session, struct code_counts *code)
         hmput(by_reason, key.reason, all);
     }
     for (ptrdiff_t i = 0; i < hmlen(by_reason); i++) {
-        const struct unknown_access *most = NULL;
+        const struct unknown_access *most = nullptr;
 
         each (access, profile->unknown_accesses) {
             if (access->reason == by_reason[i].key && (!most || access->count > most->count))

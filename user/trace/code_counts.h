@@ -19,18 +19,18 @@ struct code_counts {
     struct {
         struct code_key key;
         u32 value;
-    } * index;
+    } *index;
     struct {
         struct code_key key;
         u64 value;
-    } * executions;
+    } *executions;
     struct {
         struct unknown_key {
             const char *reason;
             u64 instruction;
         } key;
         u64 value;
-    } * unknown;
+    } *unknown;
 };
 
 u32 add_accessing_code(struct session *session, struct code_counts *code, struct code_key key,

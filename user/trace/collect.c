@@ -49,7 +49,8 @@ static void print_hot_sites(struct session *session)
 {
     for (u32 id = 1; id < arrlenu(session->plan->sites); id++) {
         const struct site *site = &session->kernel.tables.sites[id];
-        struct binary *binary = site->module ? session->plan->modules[site->module]->binary : NULL;
+        struct binary *binary =
+            site->module ? session->plan->modules[site->module]->binary : nullptr;
 
         if (binary && site_hits(site) * 1000 > session->profile->probes.hits)
             fprintf(stderr, "%10lu hits  %s  %s  %s:0x%lx  points %u %u\n", site_hits(site),

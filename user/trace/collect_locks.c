@@ -29,7 +29,7 @@ struct lock_collection {
     struct {
         const struct lock *key;
         struct lock *value;
-    } * copies;
+    } *copies;
     u32 *stack_numbers; /* in the profile, by the model's; 0 until one is used */
 };
 
@@ -85,7 +85,7 @@ static struct lock *sum_of(struct lock_collection *collection, struct known_lock
 {
     struct session *session = collection->session;
     const struct lock *first = members[0]->state->shown;
-    AUTO_ARRFREE struct latency_bucket *waits = NULL, *holds = NULL;
+    AUTO_ARRFREE struct latency_bucket *waits = nullptr, *holds = nullptr;
     struct lock *sum = NEW(struct lock);
 
     *sum = (struct lock){.kind = first->kind,
@@ -133,7 +133,7 @@ static const char *name_by_stack(struct lock_collection *collection, const char 
 
     return frame ? profile_format(collection->session->profile, "%s %s%s%s", what, frame->function,
                                   *frame->site ? " " : "", frame->site)
-                 : NULL;
+                 : nullptr;
 }
 
 /* Returns the name that the members of its group have in common. */
@@ -171,11 +171,11 @@ static struct lock *copy_lock(struct lock_collection *collection, struct known_l
                               bool is_needed)
 {
     struct lock *lock = sum_of(collection, &known, 1);
-    struct group_key key = {NULL, known->process};
+    struct group_key key = {nullptr, known->process};
 
     if (!is_needed && !is_worth_listing(known, lock)) {
         free(lock);
-        return NULL;
+        return nullptr;
     }
     key.name = name_lock(collection, known, lock);
     arrput(collection->profile->locks.locks, lock);
@@ -210,9 +210,9 @@ static void copy_findings(struct lock_collection *collection, const struct findi
     each (finding, findings) {
         struct finding copy = *finding;
 
-        copy.steps = NULL;
+        copy.steps = nullptr;
         copy.doubt =
-            finding->doubt ? profile_string(collection->session->profile, finding->doubt) : NULL;
+            finding->doubt ? profile_string(collection->session->profile, finding->doubt) : nullptr;
         each (step, finding->steps)
             arrput(copy.steps, ((struct finding_step){step->pid, step->tid,
                                                       hmget(collection->copies, step->held),
@@ -239,10 +239,10 @@ static void add_order(struct lock_collection *collection)
         struct edge_key {
             const char *from, *to;
         } key;
-    } *listed = NULL;
+    } *listed = nullptr;
 
     each (finding, locks->findings) {
-        each (step, is_inversion(finding->kind) ? finding->steps : NULL) {
+        each (step, is_inversion(finding->kind) ? finding->steps : nullptr) {
             struct edge_key key = {name_in_order(collection, step->held),
                                    name_in_order(collection, step->subject)};
 
@@ -256,8 +256,8 @@ static void add_order(struct lock_collection *collection)
             hmget(collection->copies, model->by_order_id[step->held.lock]->shown);
         const struct lock *to =
             hmget(collection->copies, model->by_order_id[step->wanted.lock]->shown);
-        struct edge_key key = {from ? name_in_order(collection, from) : NULL,
-                               to ? name_in_order(collection, to) : NULL};
+        struct edge_key key = {from ? name_in_order(collection, from) : nullptr,
+                               to ? name_in_order(collection, to) : nullptr};
 
         if (!from || !to || hmgeti(listed, key) >= 0 || arrlen(locks->order) >= MAX_ORDER_EDGES)
             continue;
@@ -285,15 +285,15 @@ void collect_locks(struct session *session, struct profile *profile)
 {
     struct locks *locks = session->locks;
     struct lock_collection collection = {.session = session, .profile = profile};
-    struct lock_profile found = {0};
+    struct lock_profile found = {};
     struct {
         const struct lock *key;
-    } *needed = NULL;
+    } *needed = nullptr;
 
     if (!locks)
         return;
     collection.stack_numbers = NEW_ARRAY(u32, arrlen(locks->stacks.all) + 1);
-    arrput(profile->locks.stacks, NULL);
+    arrput(profile->locks.stacks, nullptr);
     found.findings = lock_model_find_inversions(&locks->model);
     for (int i = 0; i < 2; i++) {
         each (finding, i ? found.findings : locks->seen.findings) {

@@ -136,7 +136,7 @@ static void add_callee_calls(struct session *session, const struct sampled_node 
     bool by_entry = sampled->entry_site &&
                     (!sampled->site || site_gauge(session, sampled->entry_site)->is_exact);
     u32 site = by_entry ? sampled->entry_site : sampled->site;
-    struct estimate estimate = {0};
+    struct estimate estimate = {};
 
     if (site)
         estimate = governor_estimate(&session->governing.governor, site_gauge(session, site),
@@ -192,11 +192,11 @@ void collect_sampled_part(struct collection *collection)
 {
     struct session *session = collection->session;
     struct sampled_tree *tree = session->sampled;
-    AUTO_FREE struct root_totals *totals = NULL;
-    AUTO_FREE ptrdiff_t *draft_of = NULL;
-    AUTO_FREE u32 *root_of = NULL;
-    AUTO_FREE bool *kept = NULL;
-    AUTO_ARRFREE u32 *contexts = NULL;
+    AUTO_FREE struct root_totals *totals = nullptr;
+    AUTO_FREE ptrdiff_t *draft_of = nullptr;
+    AUTO_FREE u32 *root_of = nullptr;
+    AUTO_FREE bool *kept = nullptr;
+    AUTO_ARRFREE u32 *contexts = nullptr;
 
     if (!session->snapshots.is_taking)
         sampled_revise_guesses(session);
@@ -231,7 +231,7 @@ void collect_sampled_part(struct collection *collection)
     }
     for (u32 id = 1; id < arrlenu(tree->nodes); id++) {
         const struct sampled_node *sampled = &tree->nodes[id];
-        struct call_node *node = kept[id] ? collection->drafts[draft_of[id]].node : NULL;
+        struct call_node *node = kept[id] ? collection->drafts[draft_of[id]].node : nullptr;
 
         if (!node)
             continue;

@@ -22,7 +22,7 @@
 ptrdiff_t find_draft(struct collection *collection, ptrdiff_t parent,
                      const struct context_details *details)
 {
-    struct call_node *parent_node = parent < 0 ? NULL : collection->drafts[parent].node;
+    struct call_node *parent_node = parent < 0 ? nullptr : collection->drafts[parent].node;
     struct node_key key = {parent_node,
                            details->function,
                            details->module,
@@ -209,7 +209,7 @@ static void doubt_blocked_times(struct collection *collection)
 
     each (draft, collection->drafts)
         blocked_ns += (double)draft->node->blocked_ns;
-    each (draft, blocked_ns ? collection->drafts : NULL)
+    each (draft, blocked_ns ? collection->drafts : nullptr)
         draft->node->self_error_ns +=
             llround((double)draft->node->blocked_ns * fmin(held_ns / blocked_ns, 1));
 }
@@ -234,8 +234,8 @@ static void collect_latencies(struct collection *collection)
 
 static struct latency_count *read_latencies(int map)
 {
-    struct latency_count entry, *all = NULL;
-    struct latency_key *previous = NULL;
+    struct latency_count entry, *all = nullptr;
+    struct latency_key *previous = nullptr;
 
     for (; !bpf_map_get_next_key(map, previous, &entry.key); previous = &entry.key) {
         if (!bpf_map_lookup_elem(map, &entry.key, &entry.count))
@@ -253,7 +253,7 @@ static void add_idle_roots(struct collection *collection)
 
     each (root, session->roots) {
         const struct function *function = (*root);
-        struct context_details details = {0};
+        struct context_details details = {};
         bool is_listed = false;
 
         if (any_called && arrlen(session->roots) > arrlen(session->options->roots))

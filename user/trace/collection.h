@@ -33,7 +33,7 @@ struct collection {
     struct {
         struct node_key key;
         ptrdiff_t value;
-    } * draft_by_key;
+    } *draft_by_key;
 };
 
 /* `parent` is -1 for a root. */

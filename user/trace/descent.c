@@ -36,7 +36,7 @@ u32 child_of(struct sampled_tree *tree, u32 parent, u32 point, struct function *
     if (id)
         return id;
     if (!tree->nodes)
-        arrput(tree->nodes, (struct sampled_node){0});
+        arrput(tree->nodes, (struct sampled_node){});
     node.folds_to = id = arrlen(tree->nodes);
     *(parent ? &node.point : &node.tid) = point;
     node.depth = parent ? tree->nodes[parent].depth + 1 : 0;
@@ -83,7 +83,7 @@ struct function *function_running_at(struct sampled_tree *tree, struct location 
     ptrdiff_t known = code.module ? hmgeti(tree->functions, code) : -1;
 
     if (!code.module || known >= 0)
-        return code.module ? tree->functions[known].value : NULL;
+        return code.module ? tree->functions[known].value : nullptr;
     hmput(tree->functions, code, function_containing(code));
     return hmget(tree->functions, code);
 }
@@ -132,7 +132,7 @@ static bool find_tail_calls(struct descent *descent, const struct function *from
     hops[0].point = 0;
     if (stands_for(from, to))
         return true;
-    each (jump, allowed ? from->tail_calls : NULL) {
+    each (jump, allowed ? from->tail_calls : nullptr) {
         if (find_way_through(descent, *jump, to, hops, allowed - 1))
             return true;
     }
@@ -171,9 +171,9 @@ static struct function *root_called_from(struct descent *descent, struct locatio
     ptrdiff_t known = hmgeti(descent->tree->root_returns, call);
 
     if (known >= 0 || !caller)
-        return caller ? descent->tree->root_returns[known].value : NULL;
+        return caller ? descent->tree->root_returns[known].value : nullptr;
     callee = function_called_at(caller, call.address);
-    callee = callee && callee->flags & FUNCTION_ROOT ? callee : NULL;
+    callee = callee && callee->flags & FUNCTION_ROOT ? callee : nullptr;
     hmput(descent->tree->root_returns, call, callee);
     return callee;
 }
@@ -200,7 +200,7 @@ static ptrdiff_t find_root(struct descent *descent, const struct sample_event *s
             return i;
         *root = has_caller && descent->session->a_root_jumps
                     ? root_called_from(descent, frames[i + 1].code)
-                    : NULL;
+                    : nullptr;
         if (*root && find_tail_calls(descent, *root, running, hops, MAX_TAIL_CALLS))
             return i;
     }
@@ -210,7 +210,7 @@ static ptrdiff_t find_root(struct descent *descent, const struct sample_event *s
 bool follow_stack(struct descent *descent, const struct sample_event *sample,
                   const struct stack_frame *frames)
 {
-    struct function *root = NULL;
+    struct function *root = nullptr;
     ptrdiff_t index = find_root(descent, sample, frames, &root);
     u32 point = 0;
 
@@ -225,7 +225,7 @@ bool follow_stack(struct descent *descent, const struct sample_event *sample,
         bool in_library_call = descent->function && function_is_runtime(descent->function);
 
         if (frames[index].is_signal)
-            descend(descent, 0, NULL);
+            descend(descent, 0, nullptr);
         else if (!descent->function ||
                  (in_library_call && running && !function_is_runtime(running)))
             descend(descent, point, running);

@@ -91,7 +91,7 @@ static const char *why_not_known(const struct pass *pass, const struct run_acces
     if (run_access_is_unknown(access, unknown) || (access->kind.shape == ACCESS_REPEATED_UNTIL &&
                                                    unknown >> (pass->record->value_count - 1) & 1))
         return "left out: no instruction before it is safe to probe and gives its address";
-    return NULL;
+    return nullptr;
 }
 
 /* Returns the last access that it has dealt with. */

@@ -43,7 +43,7 @@ static u32 rank_of(const struct function *function)
 static void observe_gauges(struct session *session)
 {
     struct governor *governor = &session->governing.governor;
-    double shared_ns[FIRST_SITE_GAUGE] = {0};
+    double shared_ns[FIRST_SITE_GAUGE] = {};
 
     site_gauge(session, arrlen(session->plan->sites));
     for (u32 id = 1; id < arrlen(session->is_plugged); id++) {
@@ -111,7 +111,7 @@ static bool wants_plug(const struct governing *governing, const struct site *sit
 
 void apply_roles(struct session *session)
 {
-    AUTO_ARRFREE u32 *plug = NULL, *unplug = NULL;
+    AUTO_ARRFREE u32 *plug = nullptr, *unplug = nullptr;
     struct governing *governing = &session->governing;
     volatile struct settings *settings = session->kernel.settings;
     const struct gauge *gauges = governing->governor.gauges;
@@ -193,7 +193,7 @@ static void assign_roles(struct session *session, bool sampled)
     while (arrlen(governing->reported_weight) < arrlen(session->plan->sites))
         arrput(governing->reported_weight, 0);
     each (root, session->roots)
-        session->a_root_jumps |= (*root)->tail_calls != NULL;
+        session->a_root_jumps |= (*root)->tail_calls != nullptr;
 }
 
 /* Sites that are in and stay in lose no call: BPF goes from one way of counting to the other. */
@@ -209,7 +209,7 @@ static void begin_sampling(struct session *session)
     governing->roots_begun_before_sampling = governing->roots_begun =
         session->kernel.counters->roots_begun;
     governing->began_at = now_ns();
-    governing->sampled_cpu_ns = -target_own_cpu_ns(session, &(double){0});
+    governing->sampled_cpu_ns = -target_own_cpu_ns(session, &(double){});
     settings->roots_are_steady = true;
     settings->sampled = true;
     settings->epoch = governing->epoch;
@@ -294,8 +294,8 @@ static void look_at_new_sites(struct session *session)
 
 static u32 *sites_from_the_root_out(const struct session *session)
 {
-    AUTO_ARRFREE u64 *ranked = NULL;
-    u32 *sites = NULL;
+    AUTO_ARRFREE u64 *ranked = nullptr;
+    u32 *sites = nullptr;
 
     for (u32 id = 1; id < arrlen(session->plan->sites); id++) {
         const struct function *function = session->plan->sites[id].function;
@@ -329,7 +329,7 @@ void governing_start(struct session *session)
     meter_read(session);
     while (done < arrlen(sites) && affordable && !governing->has_too_many_sites &&
            !session->should_stop) {
-        AUTO_ARRFREE u32 *batch = NULL;
+        AUTO_ARRFREE u32 *batch = nullptr;
 
         while (done < arrlen(sites) && arrlen(batch) < size)
             arrput(batch, sites[done++]);
@@ -367,7 +367,7 @@ void governing_restart(struct session *session)
     governing->root_was_hot = !settings->roots_are_steady;
     governing->roots_begun_before_sampling = governing->roots_begun = 0;
     governing->lock_window_roots = 0;
-    governing->sampled_cpu_ns = -target_own_cpu_ns(session, &(double){0});
+    governing->sampled_cpu_ns = -target_own_cpu_ns(session, &(double){});
     settings->epoch = governing->epoch + (governing->root_was_hot ? WINDOW_EPOCH : 0);
     governor_restart(&governing->governor);
     for (u32 id = 1; id < arrlen(session->plan->sites); id++)
@@ -437,7 +437,7 @@ void governing_stop(struct session *session)
     if (!session->kernel.settings->sampled)
         return;
     count_steady_roots(session);
-    session->governing.sampled_cpu_ns += target_own_cpu_ns(session, &(double){0});
+    session->governing.sampled_cpu_ns += target_own_cpu_ns(session, &(double){});
     if (!session->kernel.settings->roots_are_steady)
         estimate_roots(session);
 }

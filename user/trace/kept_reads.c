@@ -36,5 +36,5 @@ void kept_reads_collect(struct session *session, const struct kept_reads *kept)
 void kept_reads_clear(struct kept_reads *kept)
 {
     arrfree(kept->reads);
-    *kept = (struct kept_reads){0};
+    *kept = (struct kept_reads){};
 }

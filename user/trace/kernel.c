@@ -28,9 +28,9 @@ static size_t table_bytes(const struct bpf_map *map)
 
 static void *map_like(const struct bpf_map *model, int fd)
 {
-    void *table = mmap(NULL, table_bytes(model), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    void *table = mmap(nullptr, table_bytes(model), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 
-    return table == MAP_FAILED ? NULL : table;
+    return table == MAP_FAILED ? nullptr : table;
 }
 
 static void *map_table(const struct bpf_map *map, bool *failed)
@@ -224,7 +224,7 @@ void kernel_grow_contexts(struct kernel *kernel)
     added = count;
     if (count)
         bpf_map_update_batch(bpf_map__fd(kernel->skeleton->maps.context_chunks), indexes, fds,
-                             &added, NULL);
+                             &added, nullptr);
     while (count)
         close(fds[--count]);
 }

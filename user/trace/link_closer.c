@@ -2,7 +2,6 @@
 
 #include "user/base/containers.h"
 
-#include <stdbool.h>
 #include <unistd.h>
 
 #define MAX_CLOSING_THREADS 128
@@ -22,7 +21,7 @@ static void *close_links(void *argument)
     closer->workers--;
     pthread_cond_broadcast(&closer->idle);
     pthread_mutex_unlock(&closer->mutex);
-    return NULL;
+    return nullptr;
 }
 
 void link_close_later(struct link_closer *closer, int link)
@@ -32,7 +31,7 @@ void link_close_later(struct link_closer *closer, int link)
     pthread_mutex_lock(&closer->mutex);
     arrput(closer->waiting, link);
     if (closer->workers < MAX_CLOSING_THREADS &&
-        !pthread_create(&thread, NULL, close_links, closer)) {
+        !pthread_create(&thread, nullptr, close_links, closer)) {
         pthread_detach(thread);
         closer->workers++;
     }

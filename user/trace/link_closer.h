@@ -12,9 +12,7 @@ struct link_closer {
 };
 
 #define LINK_CLOSER_INITIALIZER                                                                    \
-    {                                                                                              \
-        PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, NULL, NULL, 0                         \
-    }
+    {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, nullptr, nullptr, 0}
 
 void link_close_later(struct link_closer *closer, int link);
 

@@ -34,7 +34,7 @@ int link_create(const struct link_request *request)
     return (int)syscall(SYS_bpf, BPF_LINK_CREATE, &attributes, sizeof attributes);
 }
 
-int load_empty_program(void)
+int load_empty_program()
 {
     const struct bpf_insn return_zero[] = {{.code = BPF_ALU64 | BPF_MOV | BPF_K},
                                            {.code = BPF_JMP | BPF_EXIT}};
@@ -48,10 +48,10 @@ int load_empty_program(void)
  * The first multi links saw only one thread of a process. The kernels that mended that also refuse
  * a negative pid, before they look at the file.
  */
-bool multi_links_work(void)
+bool multi_links_work()
 {
     AUTO_CLOSE int program = load_empty_program(), folder = open("/", O_PATH | O_CLOEXEC);
-    AUTO_ARRFREE u64 *offsets = NULL;
+    AUTO_ARRFREE u64 *offsets = nullptr;
     struct link_request request = {.program = program, .file = folder, .pid = getpid()};
 
     arrput(offsets, 0);
@@ -74,7 +74,7 @@ int classic_link_create(const struct link_request *request)
 
     if (!type || !fgets(number, sizeof number, type) || !request->pid)
         return -1;
-    attributes.type = strtoul(number, NULL, 10);
+    attributes.type = strtoul(number, nullptr, 10);
     event =
         (int)syscall(SYS_perf_event_open, &attributes, request->pid, -1, -1, PERF_FLAG_FD_CLOEXEC);
     return event < 0 ? -1 : bpf_link_create(request->program, event, BPF_PERF_EVENT, &options);

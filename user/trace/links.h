@@ -18,6 +18,6 @@ struct link_request {
 /* Both return an fd, or less than 0 with errno set. The classic kind takes one offset. */
 int link_create(const struct link_request *request);
 int classic_link_create(const struct link_request *request);
-bool multi_links_work(void);
+bool multi_links_work();
 /* One that does nothing, for multi links. */
-int load_empty_program(void);
+int load_empty_program();

@@ -38,7 +38,7 @@ void drop_rewritten_sites(struct session *session, const struct process *process
 {
     const struct binary *binary = loaded->module->binary;
     u8 live[SITES_PER_LINK][COMPARED_BYTES];
-    struct iovec local = {live, arrlenu(sites) * COMPARED_BYTES}, remote[SITES_PER_LINK] = {0};
+    struct iovec local = {live, arrlenu(sites) * COMPARED_BYTES}, remote[SITES_PER_LINK] = {};
 
     each (site, sites)
         remote[site - sites] = (struct iovec){
@@ -71,7 +71,8 @@ void clean_copied_code(struct session *session, struct process *process, u64 dis
 
     process_read_mappings(process);
     each (loaded, process->modules) {
-        each (site, loaded->module == process->program->modules[0] ? loaded->module->sites : NULL) {
+        each (site,
+              loaded->module == process->program->modules[0] ? loaded->module->sites : nullptr) {
             u64 address = session->kernel.tables.sites[*site].address,
                 copy = loaded->bias + address + distance;
             const struct mapping *mapping = mapping_at(process->mappings, copy);

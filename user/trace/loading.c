@@ -15,8 +15,10 @@
 #include <sys/epoll.h>
 #include <sys/signalfd.h>
 
-#define SHORTEST_SAMPLE_PERIOD_NS 1009000 /* off the millisecond, not to beat with the program */
-#define SAMPLING_SHARE 0.12               /* of the budget */
+#define SHORTEST_SAMPLE_PERIOD_NS                                                                  \
+    1'009'000               /* off the millisecond, not to beat with the program                   \
+                             */
+#define SAMPLING_SHARE 0.12 /* of the budget */
 
 bool session_load(struct session *session, bool use_classic_uprobes)
 {
@@ -60,8 +62,8 @@ bool session_load(struct session *session, bool use_classic_uprobes)
             .context = session,
         },
         kernel->tables);
-    session->request_ring = ring_buffer__new(kernel->requests, queue_request, session, NULL);
-    session->event_ring = ring_buffer__new(kernel->events, handle_event, session, NULL);
+    session->request_ring = ring_buffer__new(kernel->requests, queue_request, session, nullptr);
+    session->event_ring = ring_buffer__new(kernel->events, handle_event, session, nullptr);
     session->poller = epoll_create1(EPOLL_CLOEXEC);
     if (!session->request_ring || !session->event_ring ||
         epoll_ctl(session->poller, EPOLL_CTL_ADD, kernel->requests, &readable) ||
@@ -81,11 +83,10 @@ bool session_load(struct session *session, bool use_classic_uprobes)
 
 void trace_examine(struct trace_abilities *abilities)
 {
-    struct session *session =
-        session_create(&(struct trace_options){0}, &(struct trace_observer){0});
+    struct session *session = session_create(&(struct trace_options){}, &(struct trace_observer){});
 
     session->error = &abilities->why_not;
-    session->signals = signalfd(-1, &(sigset_t){0}, SFD_CLOEXEC);
+    session->signals = signalfd(-1, &(sigset_t){}, SFD_CLOEXEC);
     abilities->probes = session_load(session, false);
     abilities->loads = session->kernel.settings;
     abilities->has_multi_links = session->kernel.has_multi_links;

@@ -55,7 +55,7 @@ static u32 keep(struct lock_stacks *stacks, struct lock_stack stack)
         return id;
     }
     if (!stacks->all)
-        arrput(stacks->all, (struct lock_stack){0});
+        arrput(stacks->all, (struct lock_stack){});
     id = arrlen(stacks->all);
     arrput(stacks->all, stack);
     hmput(stacks->by_frames, hash, id);
@@ -82,7 +82,7 @@ static ptrdiff_t skip_library(const struct location *frames, u8 *operation)
         struct function *function = function_containing(frames[i]);
         /* The lock function itself may have left by a tail call. */
         struct function *callee =
-            function && i ? function_called_at(function, frames[i].address) : NULL;
+            function && i ? function_called_at(function, frames[i].address) : nullptr;
         u8 own = function ? lock_operation_of(function) : LOCK_NONE,
            called = callee ? lock_operation_of(callee) : LOCK_NONE;
 
@@ -95,7 +95,7 @@ static ptrdiff_t skip_library(const struct location *frames, u8 *operation)
         const struct symbol *symbol =
             frames[first].module ? symbol_containing(binary_functions(frames[first].module->binary),
                                                      frames[first].address)
-                                 : NULL;
+                                 : nullptr;
 
         if (symbol && symbol->is_exported && frames[first + 1].module &&
             !frames[first + 1].module->is_runtime)
@@ -107,10 +107,10 @@ static ptrdiff_t skip_library(const struct location *frames, u8 *operation)
 
 static struct lock_stack describe(const struct location *frames)
 {
-    struct lock_stack stack = {0};
+    struct lock_stack stack = {};
     ptrdiff_t first = skip_library(frames, &stack.operation), end = arrlen(frames);
-    struct function *caller = first && first < end ? function_containing(frames[first]) : NULL;
-    struct function *jumped = caller ? function_called_at(caller, frames[first].address) : NULL;
+    struct function *caller = first && first < end ? function_containing(frames[first]) : nullptr;
+    struct function *jumped = caller ? function_called_at(caller, frames[first].address) : nullptr;
 
     each (frame, frames) {
         const struct function *function = function_containing(*frame);
@@ -134,8 +134,8 @@ static u32 unwind(struct session *session, struct lock_stacks *stacks,
                   const struct sample_event *sample, const struct stack_copy *copy)
 {
     struct process *process = session->processes[sample->event.process];
-    AUTO_ARRFREE struct stack_frame *frames = NULL;
-    AUTO_ARRFREE struct location *places = NULL;
+    AUTO_ARRFREE struct stack_frame *frames = nullptr;
+    AUTO_ARRFREE struct location *places = nullptr;
     u64 hash;
     u32 id;
 
@@ -157,7 +157,7 @@ static u32 unwind(struct session *session, struct lock_stacks *stacks,
 void lock_stacks_take_piece(struct lock_stacks *stacks, const struct stack_piece *piece)
 {
     if (hmgeti(stacks->pieces, piece->tid) < 0)
-        hmput(stacks->pieces, piece->tid, (struct stack_copy){0});
+        hmput(stacks->pieces, piece->tid, (struct stack_copy){});
     stack_copy_add(&hmgetp(stacks->pieces, piece->tid)->value, piece);
 }
 
@@ -177,7 +177,7 @@ void lock_stacks_take(struct session *session, struct lock_stacks *stacks,
 u32 lock_stack_with_key(const struct lock_stacks *stacks, u64 key)
 {
     const struct keyed_stack *known =
-        stacks->by_slot ? &stacks->by_slot[lock_stack_slot(key)] : NULL;
+        stacks->by_slot ? &stacks->by_slot[lock_stack_slot(key)] : nullptr;
 
     return known && known->key == key ? known->stack : 0;
 }
@@ -213,9 +213,9 @@ u32 lock_stack_of_sleeper(struct session *session, struct lock_stacks *stacks,
 struct named_frame *lock_stack_names(struct session *session, const struct lock_stack *stack)
 {
     struct profile *profile = session->profile;
-    struct named_frame *names = NULL;
+    struct named_frame *names = nullptr;
     const char *site =
-        stack->context_and_point ? name_call_site(session, (u32)stack->context_and_point) : NULL;
+        stack->context_and_point ? name_call_site(session, (u32)stack->context_and_point) : nullptr;
 
     for (u32 id = stack->context_and_point >> 32; id && arrlen(names) < MAX_FRAMES;
          id = kernel_context(&session->kernel, id)->key.parent) {
@@ -225,7 +225,7 @@ struct named_frame *lock_stack_names(struct session *session, const struct lock_
         site = call_site(session, details);
     }
     each (frame, stack->frames) {
-        struct binary *binary = frame->module ? frame->module->binary : NULL;
+        struct binary *binary = frame->module ? frame->module->binary : nullptr;
 
         if (binary)
             arrput(names,

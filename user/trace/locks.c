@@ -61,7 +61,7 @@ static struct known_lock *add_lock(struct locks *locks, struct process *process,
 
     if (arrlen(locks->known) >= MAX_LOCKS) {
         locks->left_out++;
-        return NULL;
+        return nullptr;
     }
     known = NEW(struct known_lock);
     *known = (struct known_lock){
@@ -108,7 +108,7 @@ static struct known_lock *follow_reuse(struct session *session, struct known_loc
     return known;
 }
 
-/* `address` is that of the lock, which the record's may lie inside. NULL past the limit. */
+/* `address` is that of the lock, which the record's may lie inside. nullptr past the limit. */
 static struct known_lock *lock_at(struct session *session, const struct lock_record *record,
                                   u64 address, u8 operation)
 {
@@ -123,10 +123,10 @@ static struct known_lock *lock_at(struct session *session, const struct lock_rec
         bool is_shared =
             session->audit && record->stage != STAGE_FOUND_ASLEEP && record->shared_file;
 
-        known = (is_shared ? hmget(locks->by_place, shared) : NULL)
+        known = (is_shared ? hmget(locks->by_place, shared) : nullptr)
                     ?: add_lock(locks, process, address, operation);
         if (!known)
-            return NULL;
+            return nullptr;
         known->state->shown->is_shared = is_shared;
         hmput(locks->by_place, place, known);
         if (is_shared)
@@ -264,7 +264,7 @@ static void take_sleep(struct session *session, const struct lock_record *record
                                         : LOCK_NONE;
     u64 address =
         record->operation ? record->address : lock_of_futex(thread->process, record, operation);
-    struct known_lock *known = address ? lock_at(session, record, address, operation) : NULL;
+    struct known_lock *known = address ? lock_at(session, record, address, operation) : nullptr;
 
     if (!known) {
         if (!address && action->stack && record->stage == STAGE_SLEEP &&
@@ -300,7 +300,7 @@ static void take_scheduling(struct session *session, const struct lock_record *r
         break;
     case STAGE_HAND_OVER:
         waiter = hmget(locks->threads, (u64)record->other_tid);
-        action->lock = waiter ? waiter->awaited : NULL;
+        action->lock = waiter ? waiter->awaited : nullptr;
         if (action->lock)
             lock_model_hand_over(&locks->model, action, waiter, record->weight);
         break;
@@ -330,7 +330,7 @@ static bool is_current(struct session *session, const struct lock_record *record
     if (lost != locks->lost) {
         locks->lost = lost;
         locks->model.has_losses = true;
-        locks_lose_sight(session, NULL);
+        locks_lose_sight(session, nullptr);
     }
     if (session->audit)
         return audit_takes(session, record);
@@ -380,7 +380,7 @@ static u32 owner_in_memory(const struct thread_by_id *waiter)
 {
     const struct process *process = waiter->process;
     bool is_mutex = waiter->value->awaited->shown->kind == LOCK_MUTEX;
-    u32 words[8] = {0};
+    u32 words[8] = {};
 
     if (!process->program || !process_read(process->live_thread, waiter->awaited_address, words,
                                            is_mutex ? 3 * sizeof(u32) : sizeof words))
@@ -393,8 +393,8 @@ static u32 owner_in_memory(const struct thread_by_id *waiter)
 bool locks_find_deadlocks(struct session *session, u64 least_wait_ns)
 {
     struct locks *locks = locks_of(session);
-    AUTO_ARRFREE struct thread_by_id **stuck = NULL;
-    AUTO_ARRFREE struct lock_thread **suspects = NULL;
+    AUTO_ARRFREE struct thread_by_id **stuck = nullptr;
+    AUTO_ARRFREE struct lock_thread **suspects = nullptr;
     u64 before_ns = now_ns() - least_wait_ns;
 
     for (ptrdiff_t i = 0; i < hmlen(locks->threads); i++) {
@@ -409,8 +409,8 @@ bool locks_find_deadlocks(struct session *session, u64 least_wait_ns)
         u32 owner =
             thread->is_asleep && !arrlen(thread->awaited->holders) ? owner_in_memory(*waiter) : 0;
 
-        thread->assumed_holder = NULL;
-        each (other, owner ? stuck : NULL) {
+        thread->assumed_holder = nullptr;
+        each (other, owner ? stuck : nullptr) {
             if ((*other)->inner_tid == owner &&
                 ((*other)->process == (*waiter)->process || thread->awaited->shown->is_shared))
                 thread->assumed_holder = (*other)->value;

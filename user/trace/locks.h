@@ -39,7 +39,7 @@ void locks_take_piece(struct session *session, const struct stack_piece *piece);
 void locks_take_stack(struct session *session, const struct sample_event *sample);
 /* Among waits of at least that length. Returns whether it found a new one. */
 bool locks_find_deadlocks(struct session *session, u64 least_wait_ns);
-/* The process's operations are no longer seen; NULL stands for all. */
+/* The process's operations are no longer seen; nullptr stands for all. */
 void locks_lose_sight(struct session *session, const struct process *process);
 /* Forgets everything. */
 void locks_reset(struct session *session);

@@ -92,7 +92,7 @@ static struct mapped describe(struct session *session, const struct mapping *map
 
 static void list_mappings(struct session *session, const struct process *process, u64 since)
 {
-    struct mapping *listed = process->is_live ? mappings_read(process->live_thread) : NULL;
+    struct mapping *listed = process->is_live ? mappings_read(process->live_thread) : nullptr;
 
     each (mapping, listed)
         history_add(&session->mappings->history, process->pid, describe(session, mapping, since));
@@ -126,7 +126,7 @@ static bool watch_thread(struct mappings *mappings, pid_t tid, int cpu)
     arrput(mappings->events, fd);
     if (ring->header)
         return !ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd);
-    memory = mmap(NULL, PAGE + RING_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    memory = mmap(nullptr, PAGE + RING_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (memory != MAP_FAILED)
         *ring = (struct ring){fd, memory};
     return ring->header;
@@ -134,7 +134,7 @@ static bool watch_thread(struct mappings *mappings, pid_t tid, int cpu)
 
 void mappings_watch(struct session *session, const struct process *process)
 {
-    AUTO_ARRFREE pid_t *threads = NULL;
+    AUTO_ARRFREE pid_t *threads = nullptr;
     struct mappings *mappings;
     bool is_watched;
 
@@ -142,7 +142,7 @@ void mappings_watch(struct session *session, const struct process *process)
         return;
     mappings = session->mappings = session->mappings ?: NEW(struct mappings);
     for (long cpus = sysconf(_SC_NPROCESSORS_CONF); arrlen(mappings->rings) < cpus;)
-        arrput(mappings->rings, (struct ring){0});
+        arrput(mappings->rings, (struct ring){});
     threads = process_threads(process->pid);
     is_watched = arrlen(mappings->events) + arrlen(threads) * arrlen(mappings->rings) <= MAX_EVENTS;
     each (tid, threads) {
@@ -161,7 +161,7 @@ static void read_ring(struct session *session, struct ring *ring, struct change 
     const u64 *words = (const u64 *)((const u8 *)ring->header + PAGE);
     u64 head = __atomic_load_n(&ring->header->data_head, __ATOMIC_ACQUIRE);
     u64 first = ring->header->data_tail;
-    struct change change = {0};
+    struct change change = {};
     union record record;
 
     for (u64 at = first; at < head; at += record.header.size) {
@@ -215,7 +215,7 @@ static void apply(struct session *session, struct change *change)
 void mappings_catch_up(struct session *session)
 {
     struct mappings *mappings = session->mappings;
-    AUTO_ARRFREE struct change *changes = NULL;
+    AUTO_ARRFREE struct change *changes = nullptr;
 
     if (!mappings)
         return;
@@ -274,7 +274,7 @@ struct mapped mappings_find(struct session *session, const struct process *proce
     is_unwatched = !known || known->is_unwatched;
     if (is_unwatched && mapped.name && *mapped.name != '[' &&
         !is_still_mapped(session, process, &mapped))
-        mapped.name = NULL;
+        mapped.name = nullptr;
     /* Too late for this access, but not for the next. */
     if ((!mapped.name || is_unwatched) &&
         mappings->known_until > (known ? known->listed_at : 0) + LISTING_PERIOD_NS) {

@@ -65,8 +65,8 @@ bool members_find(struct session *session)
     const char *kind = container ? "container" : "cgroup";
     struct members *members = session->members = NEW(struct members);
     struct profile *profile = session->profile;
-    AUTO_FREE char *name = NULL, *word = text_shell_word(typed);
-    AUTO_ARRFREE pid_t *pids = NULL;
+    AUTO_FREE char *name = nullptr, *word = text_shell_word(typed);
+    AUTO_ARRFREE pid_t *pids = nullptr;
 
     if (container ? !container_find(typed, &members->cgroup, &name, session->error)
                   : !cgroup_find(typed, &members->cgroup, session->error))
@@ -101,7 +101,7 @@ void members_exclude(struct session *session, struct process *process, const str
         return;
     unplug_process(session, process);
     arrfree(process->modules);
-    process->program = NULL;
+    process->program = nullptr;
 }
 
 /* One that cannot be traced is followed all the same, for what it may run next. */
@@ -124,7 +124,7 @@ static u32 count_sharers(const struct session *session)
     each (known, session->programs) {
         u32 count = 0;
 
-        each (process, known->has_roots ? session->live : NULL)
+        each (process, known->has_roots ? session->live : nullptr)
             count += (*process)->program == known->program;
         most = MAX(most, count);
     }
@@ -212,7 +212,7 @@ static bool may_yet_be_reported(struct session *session, const struct member *me
 static void take_in_newcomers(struct session *session)
 {
     struct members *members = session->members;
-    AUTO_ARRFREE u64 *joined = NULL;
+    AUTO_ARRFREE u64 *joined = nullptr;
 
     for (ptrdiff_t i = hmlen(members->known) - 1; i >= 0; i--) {
         struct member member = members->known[i];
@@ -237,7 +237,7 @@ static void take_in_newcomers(struct session *session)
 void members_turn(struct session *session)
 {
     struct members *members = session->members;
-    AUTO_ARRFREE pid_t *pids = NULL;
+    AUTO_ARRFREE pid_t *pids = nullptr;
     u64 began = now_ns();
 
     if (arrlen(session->live))

@@ -19,8 +19,8 @@ static double read_probe_cost(struct session *session, bool keep)
     u32 only_key = 0;
 
     while (arrlen(meter->costs) < libbpf_num_possible_cpus()) {
-        arrput(meter->costs, (struct cost){0});
-        arrput(meter->costs_now, (struct cost){0});
+        arrput(meter->costs, (struct cost){});
+        arrput(meter->costs_now, (struct cost){});
     }
     bpf_map_lookup_elem(session->kernel.costs, &only_key, meter->costs_now);
     for (ptrdiff_t cpu = 0; cpu < arrlen(meter->costs); cpu++) {

@@ -37,7 +37,7 @@ static bool names_a_missing_library(const struct session *session, const struct 
 static struct suggestion *near_matches(const struct session *session, const struct pattern *pattern,
                                        bool *looks_mistyped)
 {
-    struct suggestion *suggestions = NULL;
+    struct suggestion *suggestions = nullptr;
 
     for (int in_runtime = 0; in_runtime <= 1 && !suggestions; in_runtime++) {
         each (module, session->plan->modules) {
@@ -50,13 +50,13 @@ static struct suggestion *near_matches(const struct session *session, const stru
     return suggestions;
 }
 
-/* "a.c:12, a.c:40 and 3 more places", or NULL. */
+/* "a.c:12, a.c:40 and 3 more places", or nullptr. */
 static char *inlined_places(const struct session *session, const struct pattern *pattern)
 {
-    AUTO_ARRFREE struct source_line *places = NULL;
-    char *text = NULL;
+    AUTO_ARRFREE struct source_line *places = nullptr;
+    char *text = nullptr;
 
-    each (module, pattern->is_offset ? NULL : session->plan->modules) {
+    each (module, pattern->is_offset ? nullptr : session->plan->modules) {
         if (*module && !(*module)->is_runtime &&
             (*module == (*module)->program->modules[0] || (*module)->has_roots))
             binary_inlined_calls((*module)->binary, pattern, &places);
@@ -65,12 +65,12 @@ static char *inlined_places(const struct session *session, const struct pattern 
         AUTO_FREE char *place =
             xasprintf("%s%s:%d", i ? ", " : "", text_base_name(places[i].path), places[i].number);
 
-        text = reconcat(text, text ?: "", place, NULL);
+        text = reconcat(text, text ?: "", place, nullptr);
     }
     if (arrlen(places) > MAX_PLACES_NAMED) {
         AUTO_FREE char *rest = xasprintf(" and %td more places", arrlen(places) - MAX_PLACES_NAMED);
 
-        text = reconcat(text, text, rest, NULL);
+        text = reconcat(text, text, rest, nullptr);
     }
     return text;
 }
@@ -81,7 +81,7 @@ void note_inlined_roots(struct session *session)
         AUTO_FREE char *places =
             session->root_was_found[pattern - session->options->roots] && !pattern->is_glob
                 ? inlined_places(session, pattern)
-                : NULL;
+                : nullptr;
 
         if (places)
             profile_notef(session->profile, "%s is also inlined at %s, where it is not traced",
@@ -96,7 +96,7 @@ static char *explain_missing(const struct session *session, const struct pattern
     AUTO_FREE char *inlined = inlined_places(session, pattern);
     const char *target = session->profile->target_name;
 
-    *looks_mistyped |= inlined != NULL;
+    *looks_mistyped |= inlined != nullptr;
     if (names_a_missing_library(session, pattern))
         return xasprintf("no such function: %s; %s has not loaded %s", pattern->text, target,
                          pattern->place);
@@ -117,7 +117,7 @@ static char *explain_missing(const struct session *session, const struct pattern
 void check_roots_were_found(struct session *session, bool more_may_load)
 {
     each (pattern, session->options->roots) {
-        AUTO_FREE char *message = NULL, *waiting = NULL;
+        AUTO_FREE char *message = nullptr, *waiting = nullptr;
         bool looks_mistyped = false;
         struct error error;
 

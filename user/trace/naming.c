@@ -22,7 +22,7 @@ static const char *name_symbol(struct session *session, const char *symbol)
 const char *name_function_at(struct session *session, struct binary *binary, u64 address)
 {
     struct region region = {.start = address};
-    AUTO_FREE char *name = NULL;
+    AUTO_FREE char *name = nullptr;
 
     if (!binary_region(binary, address, &region) || !region.symbol)
         return profile_format(session->profile, "%s+0x%lx", binary->name, region.start);
@@ -51,7 +51,7 @@ static const char *name_line(struct session *session, struct source_line line)
 const char *name_code_position(struct session *session, struct binary *binary, u64 address)
 {
     const struct symbol *symbol = symbol_containing(binary_functions(binary), address);
-    AUTO_FREE char *name = NULL;
+    AUTO_FREE char *name = nullptr;
     struct source_line line;
 
     if (has_useful_lines(session, binary) && binary_source_line(binary, address, &line) &&
@@ -67,22 +67,22 @@ static struct inlined_call *inlined_calls_at(const struct session *session, stru
 {
     return has_useful_lines(session, code.module->binary)
                ? binary_calls_inlined_at(code.module->binary, code.address)
-               : NULL;
+               : nullptr;
 }
 
 const char *name_inlined_calls(struct session *session, const struct context_details *details)
 {
     u64 point = details->point;
-    AUTO_ARRFREE struct inlined_call *calls = NULL;
-    AUTO_FREE char *text = NULL;
+    AUTO_ARRFREE struct inlined_call *calls = nullptr;
+    AUTO_FREE char *text = nullptr;
 
     if (!point || hmgeti(session->inlined_names, point) >= 0)
-        return point ? hmget(session->inlined_names, point) : NULL;
+        return point ? hmget(session->inlined_names, point) : nullptr;
     calls = inlined_calls_at(session, session->plan->points[point].location);
     each (call, calls)
         text = reconcat(text, text ?: "", text ? " › " : "", call->name, " ",
-                        name_line(session, call->from), NULL);
-    hmput(session->inlined_names, point, text ? profile_string(session->profile, text) : NULL);
+                        name_line(session, call->from), nullptr);
+    hmput(session->inlined_names, point, text ? profile_string(session->profile, text) : nullptr);
     return hmget(session->inlined_names, point);
 }
 
@@ -108,7 +108,7 @@ static const char *name_definition(struct session *session, const struct functio
 {
     struct binary *binary = function->module->binary;
 
-    return binary_source_line(binary, function->address, &(struct source_line){0})
+    return binary_source_line(binary, function->address, &(struct source_line){})
                ? name_code_position(session, binary, function->address)
                : profile_format(session->profile, "%s+0x%lx", binary->name, function->address);
 }
@@ -118,11 +118,11 @@ const char *name_variable(struct session *session, const struct process *process
     const struct loaded_module *loaded = process_module_at(process, address);
     const struct symbol *symbol =
         loaded ? symbol_containing(binary_variables(loaded->module->binary), address - loaded->bias)
-               : NULL;
+               : nullptr;
     u64 offset = symbol ? address - loaded->bias - symbol->address : 0;
 
     if (!symbol)
-        return NULL;
+        return nullptr;
     return offset ? profile_format(session->profile, "%s+0x%lx", name_symbol(session, symbol->name),
                                    offset)
                   : name_symbol(session, symbol->name);
@@ -133,7 +133,7 @@ const char *name_call_site(struct session *session, u32 point)
     const struct location *call = &session->plan->points[point].location;
 
     while (arrlenu(session->point_names) <= point)
-        arrput(session->point_names, NULL);
+        arrput(session->point_names, nullptr);
     if (!session->point_names[point])
         session->point_names[point] =
             point ? name_code_position(session, call->module->binary, call->address)
@@ -174,7 +174,7 @@ static void describe(struct session *session, const struct context *context,
     if (context->key.callee & CALLEE_IS_SIGNAL) {
         const char *abbreviation = sigabbrev_np((int)id);
 
-        describe_call(session, 0, NULL, false, details);
+        describe_call(session, 0, nullptr, false, details);
         details->site = abbreviation ? profile_format(session->profile, "SIG%s", abbreviation)
                                      : profile_format(session->profile, "signal %u", id);
         return;
@@ -191,7 +191,7 @@ static void describe(struct session *session, const struct context *context,
 struct context_details *context_details(struct session *session, u32 context)
 {
     while (arrlenu(session->contexts) <= context)
-        arrput(session->contexts, (struct context_details){0});
+        arrput(session->contexts, (struct context_details){});
     if (!session->contexts[context].function)
         describe(session, kernel_context(&session->kernel, context), &session->contexts[context]);
     return &session->contexts[context];

@@ -50,7 +50,7 @@ struct object *object_of_variable(struct session *session, struct objects *objec
 {
     struct object *object =
         object_with_key(objects, (u64)symbol, kind, kind == OBJECT_TLS ? MANY_STARTS : ONE_START);
-    AUTO_FREE char *name = object->symbol ? NULL : name_for_display(symbol->name);
+    AUTO_FREE char *name = object->symbol ? nullptr : name_for_display(symbol->name);
 
     if (name) {
         object->data.name = profile_string(session->profile, name);
@@ -150,17 +150,17 @@ static void merge_twins(struct session *session, struct objects *objects)
     struct {
         const struct heap_origin *key;
         struct object *value;
-    } *firsts = NULL;
+    } *firsts = nullptr;
 
     for (ptrdiff_t i = 0; i < hmlen(objects->all); i++) {
         struct object *object = objects->all[i].value, *first;
         const struct heap_origin *origin =
-            object->origin ? heap_origin(session, object->origin) : NULL;
+            object->origin ? heap_origin(session, object->origin) : nullptr;
 
-        first = origin ? hmget(firsts, origin) : NULL;
+        first = origin ? hmget(firsts, origin) : nullptr;
         if (first) {
             access_counts_add(&first->data.accesses, &object->data.accesses);
-            object->data.accesses = (struct access_counts){0};
+            object->data.accesses = (struct access_counts){};
             byte_set_absorb(&first->offsets, &object->offsets);
             byte_set_absorb(&first->addresses, &object->addresses);
         } else if (origin) {

@@ -29,7 +29,7 @@ struct objects {
     struct {
         u64 key;
         struct object *value;
-    } * all;
+    } *all;
     struct waiting_access *waiting;
 };
 

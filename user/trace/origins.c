@@ -100,7 +100,7 @@ static enum frame_role role_of(struct origins *origins, struct location code)
                                                   text_starts_with(symbol->name, "__"));
     }
     if (code.module->is_runtime || (first && runtime_is_standard_template(first->name)) ||
-        (has_runtime_name && !binary_source_line(binary, code.address, &(struct source_line){0})))
+        (has_runtime_name && !binary_source_line(binary, code.address, &(struct source_line){})))
         return FRAME_OF_RUNTIME;
     return first && runtime_sounds_like_allocator(first->name) ? FRAME_OF_WRAPPER
                                                                : FRAME_OF_PROGRAM;
@@ -115,14 +115,14 @@ static struct location direct_callee(struct location code)
 
     if (!x86_decode(binary_cursor(binary, code.address + 1 - DIRECT_CALL_BYTES), &call) ||
         call.kind != INSTRUCTION_CALL || call.length != DIRECT_CALL_BYTES)
-        return (struct location){0};
+        return (struct location){};
     slot = linkage_slot(binary, &call);
-    each (module, slot && slot->name ? code.module->program->modules : NULL) {
+    each (module, slot && slot->name ? code.module->program->modules : nullptr) {
         each (symbol, binary_exports((*module)->binary, slot->name))
-            return (struct location){(*symbol)->is_ifunc ? NULL : *module, (*symbol)->address};
+            return (struct location){(*symbol)->is_ifunc ? nullptr : *module, (*symbol)->address};
     }
     return (struct location){symbol_starting_at(binary_functions(binary), call.target) ? code.module
-                                                                                       : NULL,
+                                                                                       : nullptr,
                              call.target};
 }
 
@@ -142,7 +142,7 @@ static struct caller caller_at(struct origins *origins, struct location code)
     if (caller.callee.module)
         caller.callee_role = role_of(origins, caller.callee);
     if (caller.callee_role >= FRAME_OF_RUNTIME)
-        caller.callee.module = NULL;
+        caller.callee.module = nullptr;
     hmput(origins->callers, code, caller);
     return caller;
 }
@@ -170,7 +170,7 @@ static void read_frames(struct origins *origins, const struct stack_frame *frame
                         struct reading *reading)
 {
     /* The function of the frame before. Its address is 0 if that is not known. */
-    struct location inner = {0};
+    struct location inner = {};
 
     each (frame, frames) {
         struct caller caller;
@@ -221,9 +221,9 @@ static bool maps_one_block(struct origins *origins, const struct allocation_reco
 struct allocation_source source_of(struct session *session, struct origins *origins,
                                    const struct allocation_record *record, size_t stack_bytes)
 {
-    AUTO_ARRFREE struct stack_frame *frames = NULL;
-    struct allocation_source source = {0};
-    struct reading reading = {0};
+    AUTO_ARRFREE struct stack_frame *frames = nullptr;
+    struct allocation_source source = {};
+    struct reading reading = {};
 
     unwind_from_call(session, session->processes[record->process],
                      &(struct call_snapshot){
@@ -263,7 +263,7 @@ void origin_count_block(struct origins *origins, u32 origin, u64 bytes)
 /* The function's tail call if it has only one, else its entry. */
 static u64 place_of_jump(struct location function)
 {
-    struct flow *flow = flow_create(function.module->binary, function.address, NULL);
+    struct flow *flow = flow_create(function.module->binary, function.address, nullptr);
     u64 address = 0, jumps = 0;
 
     each (node, flow->nodes) {
@@ -294,7 +294,7 @@ static char *spell_out(const struct origin *origin, u32 frames)
     char *name = xstrdup(frames ? origin->shown.stack[0] : GENERATED_CODE);
 
     for (u32 i = 1; i < frames; i++)
-        name = reconcat(name, name, " from ", origin->shown.stack[i], NULL);
+        name = reconcat(name, name, " from ", origin->shown.stack[i], nullptr);
     return name;
 }
 
@@ -331,7 +331,7 @@ static void describe(struct session *session, struct origins *origins, struct or
 
 const struct heap_origin *origin_named(struct session *session, struct origins *origins, u32 id)
 {
-    AUTO_FREE char *name = NULL;
+    AUTO_FREE char *name = nullptr;
     struct origin *origin;
     u32 frames;
 

@@ -52,7 +52,7 @@ void places_destroy(struct places *places)
 static struct process_places *places_of(struct places *places, const struct process *process)
 {
     while (arrlenu(places->processes) <= process->index)
-        arrput(places->processes, (struct process_places){0});
+        arrput(places->processes, (struct process_places){});
     return &places->processes[process->index];
 }
 
@@ -254,10 +254,10 @@ static void look_for_other_stacks(struct session *session, struct places *places
     AUTO_ARRFREE pid_t *threads = process_threads(accessor->process->pid);
 
     process->looked_at = now_ns();
-    each (tid, arrlen(threads) <= MAX_THREADS_ASKED ? threads : NULL) {
+    each (tid, arrlen(threads) <= MAX_THREADS_ASKED ? threads : nullptr) {
         u64 sp = *tid == (pid_t)accessor->tid ? 0 : thread_blocked_sp(accessor->process->pid, *tid);
         struct mapped mapped;
-        struct place place = {0};
+        struct place place = {};
 
         if (!sp)
             continue;
@@ -284,7 +284,7 @@ void find_place(struct session *session, struct places *places, const struct acc
         look_for_other_stacks(session, places, accessor);
     stacks = process->stacks;
     index = arrfloor(stacks, address);
-    below = index < 0 ? NULL : &stacks[index];
+    below = index < 0 ? nullptr : &stacks[index];
     if (index + 1 < arrlen(stacks))
         narrow(&place->addresses, 0, stacks[index + 1].span.start);
     if (below && address >= below->span.end) {
@@ -304,7 +304,7 @@ static struct span main_stack(struct session *session, struct places *places,
     u64 start = MIN(mapped.area_start - STACK_GUARD_GAP, mapped.area_end - LEAST_STACK_ROOM);
 
     return mapped.name == places->stack->data.name ? (struct span){start, mapped.area_end}
-                                                   : (struct span){0};
+                                                   : (struct span){};
 }
 
 /* Empty if it cannot be told. `place` is where the stack pointer is. */
@@ -317,18 +317,18 @@ static struct span stack_around(struct session *session, struct places *places,
 
     if (place->object->symbol || place->object->origin)
         return place->addresses.end - place->addresses.start <= LARGEST_STACK ? place->addresses
-                                                                              : (struct span){0};
+                                                                              : (struct span){};
     /* A thread's stack and its storage are one mapping. */
     return place->object == places->stack ||
                    (is_anonymous(place) && span_holds(area, accessor->thread_pointer))
                ? area
-               : (struct span){0};
+               : (struct span){};
 }
 
 static void find_stack(struct session *session, struct places *places,
                        const struct accessor *accessor, struct thread_places *thread)
 {
-    struct place place = {0};
+    struct place place = {};
 
     thread->searched = thread->stack = main_stack(session, places, accessor);
     if (span_holds(thread->stack, accessor->sp))
@@ -338,7 +338,7 @@ static void find_stack(struct session *session, struct places *places,
     if (span_holds(thread->stack, accessor->thread_pointer))
         thread->stack.end = thread->storage.start;
     if (thread->stack.start > accessor->sp || thread->stack.end <= accessor->sp)
-        thread->stack = (struct span){0};
+        thread->stack = (struct span){};
     thread->searched = thread->stack.end ? thread->stack : place.addresses;
     if (thread->stack.end && place.object != places->stack)
         remember_stack(places_of(places, accessor->process),

@@ -20,7 +20,7 @@
 static bool add_link(struct session *session, struct process *process, struct loaded_module *loaded,
                      u32 *sites)
 {
-    AUTO_ARRFREE u64 *offsets = NULL, *cookies = NULL;
+    AUTO_ARRFREE u64 *offsets = nullptr, *cookies = nullptr;
     const struct binary *binary = loaded->module->binary;
     bool threads_may_wait = session->kernel.settings->hold;
     struct link link = {.sites = sites};
@@ -54,7 +54,7 @@ static bool add_link(struct session *session, struct process *process, struct lo
 static bool plug_into(struct session *session, struct process *process,
                       struct loaded_module *loaded, const u32 *sites)
 {
-    u32 *batch = NULL;
+    u32 *batch = nullptr;
 
     each (site, sites) {
         if (session->kernel.tables.sites[*site].module == loaded->module->id &&
@@ -127,7 +127,7 @@ static bool renew_links(struct session *session, struct process *process,
 {
     for (ptrdiff_t i = arrlen(loaded->links) - 1; i >= 0; i--) {
         struct link link = loaded->links[i];
-        u32 *staying = NULL;
+        u32 *staying = nullptr;
 
         each (site, link.sites) {
             if (session->is_plugged[*site])
@@ -151,7 +151,7 @@ bool unplug_sites(struct session *session, const u32 *sites)
     know_every_site(session);
     each (site, sites)
         session->is_plugged[*site] = false;
-    each (process, arrlen(sites) ? session->live : NULL) {
+    each (process, arrlen(sites) ? session->live : nullptr) {
         each (loaded, (*process)->modules) {
             if (!renew_links(session, *process, loaded))
                 return false;
@@ -172,7 +172,7 @@ void unplug_process(struct session *session, struct process *process)
 
 bool commit_plan(struct session *session)
 {
-    AUTO_ARRFREE u32 *new_sites = NULL, *retired = NULL;
+    AUTO_ARRFREE u32 *new_sites = nullptr, *retired = nullptr;
     struct plan *plan = session->plan;
     struct error error;
 
@@ -180,7 +180,7 @@ bool commit_plan(struct session *session)
         return session_fail(session, &error);
     for (u32 site = plan->published_sites; site < arrlen(plan->sites); site++)
         arrput(new_sites, site);
-    session->kernel.settings->plan_version += new_sites != NULL;
+    session->kernel.settings->plan_version += new_sites != nullptr;
     each (process, session->live) {
         if (!plug_new_modules(session, *process))
             return false;

@@ -39,7 +39,7 @@ struct pmu_sampler {
     u64 spent_ns, settled_at;
 };
 
-/* Returns the name of the PMU that refused, with errno set, or NULL. */
+/* Returns the name of the PMU that refused, with errno set, or nullptr. */
 static const char *open_events(struct session *session, pid_t tid)
 {
     struct pmu_sampler *pmu = session->pmu;
@@ -53,7 +53,7 @@ static const char *open_events(struct session *session, pid_t tid)
             open_perf_event(&kind->loads, tid, leader, session->kernel.load_program, &pmu->fds) < 0)
             return kind->pmu;
     }
-    return NULL;
+    return nullptr;
 }
 
 static void close_events(struct session *session)
@@ -71,11 +71,11 @@ static void run_events(const struct pmu_sampler *pmu, bool run)
 }
 
 /* The kernel lowers its limit when interrupts are slow, and refuses events that ask for more. */
-static u64 highest_rate(void)
+static u64 highest_rate()
 {
     AUTO_FCLOSE FILE *file = fopen("/proc/sys/kernel/perf_event_max_sample_rate", "re");
     char number[32];
-    u64 limit = file && fgets(number, sizeof number, file) ? strtoul(number, NULL, 10) : 0;
+    u64 limit = file && fgets(number, sizeof number, file) ? strtoul(number, nullptr, 10) : 0;
 
     return MIN(limit ?: HIGHEST_RATE, HIGHEST_RATE);
 }
@@ -93,7 +93,7 @@ static void lower_rate_to_budget(struct session *session)
 /* Reads some memory until BPF reports one of those reads. */
 static bool gives_true_samples(volatile struct pmu_state *state, u64 rate)
 {
-    char *memory = mmap(NULL, TRIAL_BYTES, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *memory = mmap(nullptr, TRIAL_BYTES, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     double until = own_cpu_ns() + (double)(TRIAL_INTERRUPTS * SECOND) / (double)rate;
 
     if (memory == MAP_FAILED)

@@ -35,7 +35,7 @@ static __u64 *config_named(struct perf_event_attr *event, const char *name)
     return !strcmp(name, "config")    ? &event->config
            : !strcmp(name, "config1") ? &event->config1
            : !strcmp(name, "config2") ? &event->config2
-                                      : NULL;
+                                      : nullptr;
 }
 
 /* A format such as "config:0-7,32-35" lists the bits that hold a value, lowest first. */
@@ -65,7 +65,7 @@ static bool describe_event(const char *folder, const char *pmu, struct sysfs_lin
 {
     *event = (struct perf_event_attr){
         .size = sizeof *event,
-        .type = strtoul(read_line(folder, pmu, ".", "type").text, NULL, 10),
+        .type = strtoul(read_line(folder, pmu, ".", "type").text, nullptr, 10),
         .inherit = true,
     };
     for (char *rest = terms.text; rest;) {

@@ -26,7 +26,7 @@ void set_real_time(bool on)
     sched_setscheduler(0, on ? SCHED_FIFO : SCHED_OTHER, &(struct sched_param){on});
 }
 
-static int other_running_threads(void)
+static int other_running_threads()
 {
     AUTO_FCLOSE FILE *file = fopen("/proc/loadavg", "re");
     int running = 0;
@@ -34,7 +34,7 @@ static int other_running_threads(void)
     return file && fscanf(file, "%*f %*f %*f %d", &running) == 1 ? running - 1 : 0;
 }
 
-bool machine_is_crowded(void)
+bool machine_is_crowded()
 {
     int running = 0;
 
@@ -45,7 +45,7 @@ bool machine_is_crowded(void)
     return running > (get_nprocs() - 1) * LOOKS_AT_LOAD + LOOKS_AT_LOAD / 4;
 }
 
-double own_cpu_ns(void)
+double own_cpu_ns()
 {
     struct timespec used;
 
@@ -62,7 +62,7 @@ void keep_off_cpus_of(pid_t pid)
     if (!CPU_COUNT(&allowed))
         sched_getaffinity(0, sizeof allowed, &allowed);
     unused = allowed;
-    each (thread, arrlen(threads) <= MAX_THREADS_LOOKED_AT ? threads : NULL) {
+    each (thread, arrlen(threads) <= MAX_THREADS_LOOKED_AT ? threads : nullptr) {
         int cpu = thread_running_cpu(pid, *thread);
 
         if (cpu >= 0)

@@ -1,15 +1,14 @@
 /* How fnbpf competes with the target for the CPU. */
 #pragma once
 
-#include <stdbool.h>
 #include <sys/types.h>
 
 /* Urgent: probes must go out promptly, or a waiting command must get its answer. */
 void set_urgency(bool urgent);
 /* Whether every CPU is busy, so that what fnbpf computes is taken from someone. Takes a few ms. */
-bool machine_is_crowded(void);
+bool machine_is_crowded();
 /* Of all of fnbpf's threads. */
-double own_cpu_ns(void);
+double own_cpu_ns();
 /* Moves this thread to the CPUs on which none of the process's threads runs now, if there are any.
  */
 void keep_off_cpus_of(pid_t pid);

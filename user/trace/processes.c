@@ -19,7 +19,7 @@ struct process *process_follow(struct session *session, pid_t pid)
 
     if (pidfd < 0) {
         bpf_map_delete_elem(session->kernel.followed_pids, &pid);
-        return NULL;
+        return nullptr;
     }
     process = NEW(struct process);
     *process = (struct process){.index = arrlen(session->processes),
@@ -41,7 +41,7 @@ struct process *process_with_pid(struct session *session, pid_t pid)
         if ((*process)->pid == pid)
             return *process;
     }
-    return NULL;
+    return nullptr;
 }
 
 static void publish_bias(struct session *session, const struct process *process,
@@ -56,10 +56,10 @@ struct process *process_follow_child(struct session *session, pid_t pid, pid_t p
                                      bool borrows_memory)
 {
     const struct process *parent = process_with_pid(session, parent_pid);
-    struct process *child = process_with_pid(session, pid) ? NULL : process_follow(session, pid);
+    struct process *child = process_with_pid(session, pid) ? nullptr : process_follow(session, pid);
 
     if (!child)
-        return NULL;
+        return nullptr;
     child->borrows_memory = borrows_memory;
     if (borrows_memory || !parent)
         return child;
@@ -139,7 +139,7 @@ bool process_identify(struct session *session, struct process *process, struct e
 
 void process_read_mappings(struct process *process)
 {
-    struct mapping *mappings = process->is_live ? mappings_read(process->live_thread) : NULL;
+    struct mapping *mappings = process->is_live ? mappings_read(process->live_thread) : nullptr;
 
     if (!mappings)
         return;
@@ -165,11 +165,11 @@ static void note_image(struct session *session, struct process *process, const s
 
 void process_refresh(struct session *session, struct process *process)
 {
-    AUTO_ARRFREE struct image *images = NULL;
+    AUTO_ARRFREE struct image *images = nullptr;
 
     process_read_mappings(process);
     images = process->program ? images_of(&session->files, process->live_thread, process->mappings)
-                              : NULL;
+                              : nullptr;
     if (!images)
         return;
     each (loaded, process->modules)
@@ -190,7 +190,7 @@ void process_refresh(struct session *session, struct process *process)
 
 const struct loaded_module *process_module_at(const struct process *process, u64 address)
 {
-    const struct loaded_module *found = NULL;
+    const struct loaded_module *found = nullptr;
 
     each (loaded, process->modules) {
         if (binary_segment(loaded->module->binary, address - loaded->bias) &&
@@ -206,7 +206,7 @@ struct location process_locate(const struct process *process, u64 address)
 
     if (!loaded || !loaded->is_mapped ||
         !binary_is_code(loaded->module->binary, address - loaded->bias))
-        return (struct location){NULL, address};
+        return (struct location){nullptr, address};
     return (struct location){loaded->module, address - loaded->bias};
 }
 

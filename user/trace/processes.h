@@ -3,7 +3,7 @@
 
 #include "user/trace/session.h"
 
-/* NULL if it has already exited. */
+/* nullptr if it has already exited. */
 struct process *process_follow(struct session *session, pid_t pid);
 struct process *process_follow_child(struct session *session, pid_t pid, pid_t parent,
                                      bool borrows_memory);
@@ -19,7 +19,7 @@ void process_read_mappings(struct process *process);
 void process_refresh(struct session *session, struct process *process);
 
 const struct loaded_module *process_module_at(const struct process *process, u64 address);
-/* The module is NULL if the address is in no loaded file. */
+/* The module is nullptr if the address is in no loaded file. */
 struct location process_locate(const struct process *process, u64 address);
 /* For plan_settings. */
 bool process_read_slot(void *session, struct module *module, u64 slot, struct location *target);

@@ -16,7 +16,7 @@
 
 static bool context_runs(struct session *session, u32 context, struct location code)
 {
-    const struct function *function = context ? context_details(session, context)->callee : NULL;
+    const struct function *function = context ? context_details(session, context)->callee : nullptr;
 
     return function && function->flow && function->module == code.module &&
            flow_owns(function->flow, code.address);
@@ -25,7 +25,7 @@ static bool context_runs(struct session *session, u32 context, struct location c
 /* The nearest of a context and its callers that runs the code, or 0. */
 static u32 caller_running(struct session *session, u32 context, struct location code)
 {
-    const struct function *callee = context ? context_details(session, context)->callee : NULL;
+    const struct function *callee = context ? context_details(session, context)->callee : nullptr;
 
     /* The runtime's code has no flow to tell by. */
     if (callee && function_is_runtime(callee) && code.module && code.module->is_runtime)
@@ -62,7 +62,7 @@ void rewind_to_load(struct session *session, const struct sample_event *sample,
     if (sample->event.kind != EVENT_SAMPLE || !sample->load.ip)
         return;
     code = process_locate(session->processes[sample->event.process], sample->load.ip);
-    loading = code.module ? function_containing(code) : NULL;
+    loading = code.module ? function_containing(code) : nullptr;
     for (ptrdiff_t i = 0; loading && i < MIN(arrlen(frames), MOST_CALLS_IN_SKID + 1); i++) {
         if (frames[i].code.module == code.module &&
             function_containing(frames[i].code) == loading) {
@@ -90,7 +90,7 @@ static bool read_of_load(const struct sampled_load *load, struct location code,
     if (!x86_read_operand(binary_cursor(code.module->binary, code.address), &operand))
         return false;
     *read =
-        (struct predicted_read){code.address, load->address, operand.size, operand.thread_local};
+        (struct predicted_read){code.address, load->address, operand.size, operand.is_thread_local};
     return true;
 }
 
@@ -121,7 +121,7 @@ bool record_read(struct session *session, const struct sample_event *sample,
         .size = read.size,
         .instruction = accessing_instruction(session, code.module->binary, read.instruction,
                                              details->function),
-        .is_thread_local = read.thread_local,
+        .is_thread_local = read.is_thread_local,
         .level = cache_level_of(load->data_source),
         .latency = load->latency,
     };

@@ -40,7 +40,7 @@ static const char *imported_name(const struct process *process, u64 address)
                 return relocation->name;
         }
     }
-    return NULL;
+    return nullptr;
 }
 
 static const char *name_of_unfiled_code(const struct process *process, u64 address)
@@ -64,7 +64,7 @@ u32 resolve_target(struct session *session, struct process *process, u32 point, 
 {
     u32 value = hmget(process->targets, address);
     struct location target;
-    const char *name = NULL;
+    const char *name = nullptr;
 
     if (value)
         return value;
@@ -153,7 +153,7 @@ static void plan_for(struct session *session, const struct request *request)
                                        request->kind == REQUEST_VFORK);
         /* Its parent is gone, or was never known. */
         if (process && !process->program && !process->borrows_memory &&
-            process_identify(session, process, &(struct error){0}))
+            process_identify(session, process, &(struct error){}))
             on_libraries_changed(session, process);
         session->unheld_children += request->kind == REQUEST_CHILD;
         return;

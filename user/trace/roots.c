@@ -19,7 +19,7 @@ static struct known_program *known_program_of(struct session *session,
         if (known->program == program)
             return known;
     }
-    return NULL;
+    return nullptr;
 }
 
 static void add_hooks(struct session *session, struct module *module)
@@ -54,7 +54,7 @@ static bool loader_is_busy(const struct process *process)
 {
     each (loaded, process->modules) {
         const struct symbol *variables =
-            loaded->module->is_runtime ? binary_variables(loaded->module->binary) : NULL;
+            loaded->module->is_runtime ? binary_variables(loaded->module->binary) : nullptr;
         const struct symbol *glibc = symbol_named(variables, "_r_debug");
         const struct symbol *musl = symbol_named(variables, "_dl_debug_addr");
         u64 address = glibc ? loaded->bias + glibc->address : 0;
@@ -78,7 +78,7 @@ static bool add_roots(struct session *session, const struct pattern *pattern, st
     AUTO_ARRFREE struct match *matches = pattern_find(pattern, module->binary);
     struct error error;
 
-    if (matches && binary_section(module->binary, ".go.buildinfo", &(GElf_Shdr){0})) {
+    if (matches && binary_section(module->binary, ".go.buildinfo", &(GElf_Shdr){})) {
         fail(&error, "%s is a Go program; Go moves its stacks, so fnbpf's counts would be wrong",
              module->binary->name);
         members_excuse(session, &error);

@@ -34,11 +34,11 @@ static struct function *callee_of_hit(struct session *session, const struct samp
     u32 id =
         call->callee
             ?: resolve_target(session, session->processes[hit->event.process], point, hit->target);
-    struct function *callee = id & TARGET_IS_LABEL ? NULL : session->plan->functions[id];
+    struct function *callee = id & TARGET_IS_LABEL ? nullptr : session->plan->functions[id];
 
     if (callee && call->flags & POINT_IN_RUNTIME && function_is_runtime(callee)) {
         plan_provide(session->plan, id, NEED_CALLS, 0);
-        return NULL;
+        return nullptr;
     }
     if (callee && !call->callee)
         note_callee(session->sampled, point, callee);
@@ -51,7 +51,7 @@ static void count_hit(struct descent *descent, const struct sample_event *hit)
     const struct site *site = &session->kernel.tables.sites[hit->site];
     u32 point = stretch_point(site->stretch[!!(site->flags & SITE_BRANCH)]), id;
     struct function *callee =
-        descent->has_stopped || !point ? NULL : callee_of_hit(session, hit, point);
+        descent->has_stopped || !point ? nullptr : callee_of_hit(session, hit, point);
     struct sampled_node *node;
 
     id = callee ? descend(descent, point, callee) : 0;
@@ -75,7 +75,7 @@ static u32 call_of_rival(struct session *session, const struct sample_event *hit
     const struct site_origin *site = &session->plan->sites[hit->site];
     struct function *caller = site->rival_of_depth && !hit->window && arrlen(frames) > 1
                                   ? function_running_at(session->sampled, frames[1].code)
-                                  : NULL;
+                                  : nullptr;
     u32 point = caller ? function_call_ending_at(caller, frames[1].code.address) : 0;
 
     if (!point || session->plan->tables.points[point].callee || site->function->is_jumped_to)
@@ -122,7 +122,7 @@ void sampled_take_piece(struct session *session, const struct stack_piece *piece
 static void count_sample(struct descent *descent, const struct sample_event *sample)
 {
     struct sampled_node *node = &descent->tree->nodes[descent->node];
-    struct trace_event unused = {0};
+    struct trace_event unused = {};
 
     node->samples += !sample->load.ip;
     if (!descent->session->options->reads || sample->in_kernel)
@@ -176,7 +176,7 @@ void sampled_take_stack(struct session *session, const struct sample_event *samp
     struct sampled_tree *tree = session->sampled;
     struct process *process = session->processes[sample->event.process];
     struct thread_stack *stack = stack_of(tree, sample->event.tid);
-    AUTO_ARRFREE struct stack_frame *frames = NULL;
+    AUTO_ARRFREE struct stack_frame *frames = nullptr;
 
     if (process->program)
         unwind_stack(session, process, sample, &stack->copy, &frames);
@@ -230,7 +230,7 @@ static void move_figures(struct session *session, struct sampled_node *from,
 void sampled_revise_guesses(struct session *session)
 {
     struct sampled_tree *tree = session->sampled;
-    AUTO_ARRFREE u32 *home = NULL;
+    AUTO_ARRFREE u32 *home = nullptr;
     u32 count = arrlen(tree->nodes);
 
     arrput(home, 0);

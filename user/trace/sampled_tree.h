@@ -6,7 +6,7 @@
 struct sampled_node {
     u32 parent, folds_to, depth;
     u32 point;
-    struct function *function; /* NULL for a signal */
+    struct function *function; /* nullptr for a signal */
     struct context_details details;
 
     u32 site; /* the one that counts it, once that has reported */

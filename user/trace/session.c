@@ -46,7 +46,7 @@ struct session *session_create(const struct trace_options *options,
         .created_at = now_ns(),
         .created_at_cycle = __builtin_ia32_rdtsc(),
     };
-    arrput(session->processes, NULL);
+    arrput(session->processes, nullptr);
     session->sampled = NEW(struct sampled_tree);
     governor_init(&session->governing.governor, options->budget);
     for (u32 i = 0; i < FIRST_SITE_GAUGE; i++)
@@ -83,7 +83,7 @@ void session_destroy(struct session *session)
     if (!session)
         return;
     detach_everything(session);
-    session->profile = NULL;
+    session->profile = nullptr;
     accesses_destroy(session);
     members_destroy(session);
     mappings_destroy(session);

@@ -31,11 +31,11 @@ struct process {
     pid_t pid;
     pid_t live_thread; /* the same, unless the main thread has exited */
     int pidfd;
-    struct program *program; /* NULL while it runs nothing that can be traced */
+    struct program *program; /* nullptr while it runs nothing that can be traced */
     struct mapping *mappings;
     struct loaded_module *modules;
     struct id_by_address *targets;
-    struct process_heap *heap; /* or NULL */
+    struct process_heap *heap; /* or nullptr */
     u64 heap_generation;       /* changes whenever heap_place_of() may */
     bool is_live;
     bool borrows_memory; /* a vfork child */
@@ -141,14 +141,14 @@ struct session {
     struct ring_buffer *request_ring, *event_ring;
     int signals, poller;
     int *samplers;
-    struct pmu_sampler *pmu; /* NULL unless it gives the reads */
+    struct pmu_sampler *pmu; /* nullptr unless it gives the reads */
     int *calibration_links;
     bool *is_plugged; /* by site */
     u32 link_generation;
 
     struct process **processes; /* by index; 0 is none */
     struct process **live;
-    struct members *members;             /* NULL unless the target is a container or cgroup */
+    struct members *members;             /* nullptr unless the target is a container or cgroup */
     struct id_by_address *recorded_pids; /* their places in the profile, from 1 */
     struct known_program *programs;
     struct function **roots;
@@ -159,12 +159,12 @@ struct session {
     struct meter meter;
     struct governing governing;
     struct bursts bursts;
-    struct locks *locks; /* NULL until there are any */
-    struct audit *audit; /* NULL in a call trace */
+    struct locks *locks; /* nullptr until there are any */
+    struct audit *audit; /* nullptr in a call trace */
     struct snapshots snapshots;
     struct sampled_tree *sampled;
     struct known_step *unwind_steps;
-    struct allocations *allocations; /* NULL unless they are tracked */
+    struct allocations *allocations; /* nullptr unless they are tracked */
     bool a_root_jumps;
     u64 sample_period_ns;
     u32 sharing_ns; /* what other processes' links add to the price of a hit */
@@ -174,7 +174,7 @@ struct session {
     struct {
         u64 key; /* a point */
         const char *value;
-    } * inlined_names;
+    } *inlined_names;
     struct slow_call_list *slow_calls;
     struct callers *callers;
     struct root_values *root_values;

@@ -36,7 +36,7 @@ static void forget_call(struct calling_thread *thread)
     arrfree(thread->shares);
     arrfree(thread->sightings);
     free(TAKE(thread->values));
-    thread->run = (struct long_run){0};
+    thread->run = (struct long_run){};
 }
 
 static void free_kept_call(struct kept_call *kept)
@@ -169,7 +169,7 @@ static void merge_shares(struct share **shares)
 
     arrsort(*shares, compare_shares);
     each (share, *shares) {
-        struct share *last = count ? &(*shares)[count - 1] : NULL;
+        struct share *last = count ? &(*shares)[count - 1] : nullptr;
 
         if (last && last->context == share->context) {
             last->calls += share->calls;
@@ -287,10 +287,10 @@ struct named_value *slow_calls_event_values(struct session *session, const struc
     const struct calling_thread *thread;
 
     if (!session->options->wants_arguments || event->depth || event->kind > EVENT_RETURN)
-        return NULL;
+        return nullptr;
     thread = thread_in_call(session, event->process, event->tid, event->call);
     return thread->values
                ? arguments_describe(session, thread->values,
                                     event->kind == EVENT_CALL ? VALUES_AT_ENTRY : VALUES_AT_RETURN)
-               : NULL;
+               : nullptr;
 }

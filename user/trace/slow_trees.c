@@ -24,7 +24,7 @@ struct branch {
         const char *function, *module, *site;
     } key;
     struct slow_node node;
-    const struct call_node *overall; /* the same context in the profile's tree, or NULL */
+    const struct call_node *overall; /* the same context in the profile's tree, or nullptr */
     double self_ns, total_ns;
     struct branch **children;
 };
@@ -38,16 +38,17 @@ struct growth {
 
 static const struct call_node *find_overall(const struct growth *growth, struct branch_key key)
 {
-    const struct call_node *parent = key.parent < 0 ? NULL : growth->branches[key.parent].overall;
+    const struct call_node *parent =
+        key.parent < 0 ? nullptr : growth->branches[key.parent].overall;
 
     each (node, key.parent < 0 ? growth->session->profile->roots
                 : parent       ? parent->children
-                               : NULL) {
+                               : nullptr) {
         if ((*node)->function == key.function && (*node)->site == key.site &&
             (!(*node)->tid || (*node)->tid == growth->kept->call.tid))
             return *node;
     }
-    return NULL;
+    return nullptr;
 }
 
 static ptrdiff_t find_branch(struct growth *growth, ptrdiff_t parent,
@@ -195,7 +196,7 @@ static void list_branch(struct growth *growth, struct branch *branch, u32 depth)
 /* The word that a thread sleeps on is not always the first of its lock. */
 static const char *name_lock(struct session *session, const struct kept_call *kept, u64 futex)
 {
-    const struct lock *nearest = NULL;
+    const struct lock *nearest = nullptr;
 
     each (lock, session->profile->locks.locks) {
         if ((*lock)->pid == kept->call.pid &&
@@ -203,7 +204,7 @@ static const char *name_lock(struct session *session, const struct kept_call *ke
             (!nearest || (*lock)->address > nearest->address))
             nearest = *lock;
     }
-    return (nearest ? nearest->name : NULL)                            ?:
+    return (nearest ? nearest->name : nullptr)                            ?:
            name_variable(session, session->processes[kept->process], futex) ?:
            profile_format(session->profile, "0x%lx", futex);
 }
@@ -222,7 +223,7 @@ static void name_call(struct session *session, struct kept_call *kept)
     each (wait, kept->waits)
         arrput(call->waits,
                ((struct slow_wait){name_system_call(session->profile, wait->system_call),
-                                   wait->futex ? name_lock(session, kept, wait->futex) : NULL,
+                                   wait->futex ? name_lock(session, kept, wait->futex) : nullptr,
                                    wait->count, MIN(wait->ns, call->blocked_ns)}));
     each (value, values)
         arrput(call->arguments,
@@ -245,7 +246,7 @@ void collect_root_calls(struct session *session)
             continue;
         name_call(session, kept);
         arrput(calls->slowest, kept->call);
-        kept->call = (struct slow_call){0};
+        kept->call = (struct slow_call){};
     }
     calls->slower_ns = session->options->slower_ns;
     if (calls->slower_ns)

@@ -24,11 +24,11 @@ static void collect_with_estimates_up_to_now(struct session *session)
     const struct governing before = *governing;
     size_t size = hmlenu(governing->root_estimates) * sizeof *governing->root_estimates;
     AUTO_FREE struct root_estimate *estimates =
-        size ? xmemdup(governing->root_estimates, size, size) : NULL;
+        size ? xmemdup(governing->root_estimates, size, size) : nullptr;
     u64 unprobed_jumps = session->unprobed_jumps;
 
     if (session->kernel.settings->sampled) {
-        governing->sampled_cpu_ns += target_own_cpu_ns(session, &(double){0});
+        governing->sampled_cpu_ns += target_own_cpu_ns(session, &(double){});
         if (!session->kernel.settings->roots_are_steady)
             estimate_roots(session);
     }

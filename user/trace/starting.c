@@ -50,7 +50,7 @@ static bool take_signals(struct session *session)
 }
 
 /* After the command has been forked, which must not inherit it. */
-static void raise_file_limit(void)
+static void raise_file_limit()
 {
     struct rlimit files;
 
@@ -90,13 +90,13 @@ bool session_attach_to(struct session *session, pid_t pid, struct error *error)
 static bool attach(struct session *session)
 {
     pid_t pid = (pid_t)session->profile->pid;
-    AUTO_ARRFREE pid_t *descendants = NULL;
+    AUTO_ARRFREE pid_t *descendants = nullptr;
     struct error ignored;
 
     if (!(session->members ? members_attach(session)
                            : session_attach_to(session, pid, session->error)))
         return false;
-    descendants = session->members ? NULL : process_descendants(pid);
+    descendants = session->members ? nullptr : process_descendants(pid);
     each (descendant, descendants)
         session_attach_to(session, *descendant, &ignored);
     session->roots_were_checked = true;
@@ -105,7 +105,7 @@ static bool attach(struct session *session)
     session->governing.is_starting = true;
     if (session->failed || !commit_plan(session))
         return false;
-    each (process, session_needs_every_site(session) ? NULL : session->live)
+    each (process, session_needs_every_site(session) ? nullptr : session->live)
         sample_process(session, (*process)->pid);
     /* Long enough to see how busy it is. */
     if (session->options->budget)
@@ -140,7 +140,7 @@ static bool describe_target(struct session *session)
 {
     struct profile *profile = session->profile;
     char *const *command = session->options->command;
-    AUTO_FREE char *name = NULL, *arguments = NULL;
+    AUTO_FREE char *name = nullptr, *arguments = nullptr;
     pid_t pid;
 
     profile->launched = command;
@@ -156,7 +156,7 @@ static bool describe_target(struct session *session)
         for (; *command; command++) {
             AUTO_FREE char *word = text_shell_word(*command);
 
-            arguments = reconcat(arguments, arguments, " ", word, NULL);
+            arguments = reconcat(arguments, arguments, " ", word, nullptr);
         }
     } else {
         if (!process_find(session->options->pid, &pid, session->error))

@@ -107,7 +107,7 @@ static const char *const names[] = {
 const char *name_system_call(struct profile *profile, u32 number)
 {
     if (number == NO_SYSTEM_CALL)
-        return NULL;
+        return nullptr;
     if (number & SYSTEM_CALL_32_BIT)
         return profile_format(profile, "i386 system call %u", number & ~SYSTEM_CALL_32_BIT);
     return number < COUNT_OF(names) && names[number]

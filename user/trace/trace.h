@@ -20,7 +20,7 @@ enum wanted_reads {
 struct trace_options {
     /* One of these four. */
     pid_t pid;
-    char **command; /* ends with NULL */
+    char **command; /* ends with nullptr */
     const char *container, *cgroup;
 
     bool audits_locks, stops_at_deadlock;
@@ -34,7 +34,7 @@ struct trace_options {
     bool footprint, by_thread;
     u64 slower_ns; /* 0: keep only the few slowest calls */
     bool wants_arguments;
-    char **arguments; /* vector of expressions; NULL for all that DWARF knows */
+    char **arguments; /* vector of expressions; nullptr for all that DWARF knows */
 };
 
 struct trace_progress {
@@ -43,7 +43,7 @@ struct trace_progress {
 };
 
 struct trace_observer {
-    struct event_sink events; /* `write` is NULL unless they are wanted */
+    struct event_sink events; /* `write` is nullptr unless they are wanted */
     void (*started)(void *context, const struct profile *profile);
     void (*progress)(void *context, const struct trace_progress *progress);
     void (*warn)(void *context, const char *message);

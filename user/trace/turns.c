@@ -84,7 +84,7 @@ void take_turn(struct session *session, u64 longest_wait_ns)
     struct timespec timeout = {
         .tv_nsec = session->events_are_waiting ? 0 : MIN(longest_wait_ns, SECOND - 1)};
     struct epoll_event ready[64];
-    int count = epoll_pwait2(session->poller, ready, COUNT_OF(ready), &timeout, NULL);
+    int count = epoll_pwait2(session->poller, ready, COUNT_OF(ready), &timeout, nullptr);
 
     mappings_catch_up(session);
     answer_requests(session);

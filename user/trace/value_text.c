@@ -43,7 +43,7 @@ static struct named_value describe_float(u64 bits, bool is_single)
 
     for (int digits = 6; digits <= 17; digits++) {
         snprintf(text, sizeof text, "%.*g", digits, value);
-        if ((is_single ? strtof(text, NULL) : strtod(text, NULL)) == value)
+        if ((is_single ? strtof(text, nullptr) : strtod(text, nullptr)) == value)
             break;
     }
     return value_of(isfinite(value) ? VALUE_NUMBER : VALUE_SYMBOL, xstrdup(text));
@@ -53,8 +53,9 @@ static struct named_value describe_number(const struct expression *expression, u
 {
     u32 unused = 64 - expression->bits;
     u64 value = (number + expression->constant) >> expression->first_bit << unused >> unused;
-    const char *enumerator =
-        expression->format == FORMAT_ENUMERATOR ? expression_enumerator(expression, value) : NULL;
+    const char *enumerator = expression->format == FORMAT_ENUMERATOR
+                                 ? expression_enumerator(expression, value)
+                                 : nullptr;
 
     if (enumerator)
         return value_of(VALUE_SYMBOL, text_printable(enumerator));

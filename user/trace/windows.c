@@ -142,7 +142,7 @@ static void record_rates(struct session *session, const struct entry_site *entri
 static void measure_rate(struct session *session)
 {
     struct governing *governing = &session->governing;
-    AUTO_ARRFREE struct entry_site *entries = NULL;
+    AUTO_ARRFREE struct entry_site *entries = nullptr;
     double probe_before, probe_after, cpu_ns, load;
     u64 began = now_ns(), calls = 0;
 
@@ -180,7 +180,7 @@ static double watch_whole_root_calls(struct session *session)
     counters->window_roots_begun = counters->window_roots_ended = 0;
     settings->window = ++session->governing.window;
     settings->gate_is_open = true;
-    stay_open(session, NULL);
+    stay_open(session, nullptr);
     settings->gate_is_open = false;
     while (counters->window_roots_ended < counters->window_roots_begun && !is_too_dear(session) &&
            now_ns() - began < LONGEST_WAIT_NS)
@@ -216,7 +216,7 @@ static void count_calls(struct session *session, const u32 *group)
     struct governing *governing = &session->governing;
     struct sampled_tree *tree = session->sampled;
     struct site *sites = session->kernel.tables.sites;
-    AUTO_ARRFREE u64 *hits_before = NULL;
+    AUTO_ARRFREE u64 *hits_before = nullptr;
     u64 began = now_ns();
     double roots, rate;
 
@@ -300,7 +300,7 @@ static void run_window(struct session *session, enum window_kind kind, const u32
     double before = session->meter.total_ns;
     u64 began = now_ns();
 
-    each (index, kind == WINDOW_OF_CALLS ? group : NULL) {
+    each (index, kind == WINDOW_OF_CALLS ? group : nullptr) {
         struct site *site = &session->kernel.tables.sites[*index - FIRST_SITE_GAUGE];
 
         site->role |= ROLE_WINDOW;
@@ -344,8 +344,8 @@ bool run_next_window(struct session *session)
 
 void run_root_windows(struct session *session)
 {
-    run_window(session, WINDOW_OF_RATE, NULL);
+    run_window(session, WINDOW_OF_RATE, nullptr);
     if (!session->kernel.settings->roots_are_steady &&
         (u64)session->governing.rate_windows % 4 == 1)
-        run_window(session, WINDOW_OF_LATENCY, NULL);
+        run_window(session, WINDOW_OF_LATENCY, nullptr);
 }

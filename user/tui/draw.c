@@ -39,7 +39,7 @@ static struct pen start_line(int y, attr_t base)
 
 static void put(struct pen *pen, const char *text, attr_t style)
 {
-    mbstate_t state = {0};
+    mbstate_t state = {};
     wchar_t character;
     size_t length;
 
@@ -70,7 +70,7 @@ static void put_right_aligned(struct pen *pen, const char *text, int width, attr
 static struct short_text figure(const struct scene *scene, const struct item *item,
                                 enum sort_key key)
 {
-    struct text_marks marks = {0};
+    struct text_marks marks = {};
     struct short_text text = {""};
 
     if (key == BY_CALLS) {
@@ -119,7 +119,7 @@ static struct pen draw_figures(const struct tree *tree, const struct item *item,
 
     for (const struct column *column = columns; column < columns + COUNT_OF(columns); column++) {
         AUTO_FREE char *heading =
-            concat(column->key == tree->sort_key ? "↓" : "", column->heading, NULL);
+            concat(column->key == tree->sort_key ? "↓" : "", column->heading, nullptr);
 
         if (COLS >= column->screen_width_needed)
             put_right_aligned(&pen, item ? figure(tree->scene, item, column->key).text : heading,
@@ -138,7 +138,7 @@ static void draw_row(struct tree *tree, ptrdiff_t row, int y, u32 hidden_depth)
     const struct item *item = &tree->items[tree->rows[row]];
     struct pen pen = draw_figures(tree, item, y, row == tree->selected ? A_REVERSE : A_NORMAL);
     AUTO_FREE char *name = abbreviated(item->function);
-    AUTO_FREE char *thread = item->tid ? xasprintf("  thread %u", item->tid) : NULL;
+    AUTO_FREE char *thread = item->tid ? xasprintf("  thread %u", item->tid) : nullptr;
 
     put_branches(&pen, tree->items, item, hidden_depth);
     put(&pen,
@@ -156,7 +156,7 @@ static void draw_row(struct tree *tree, ptrdiff_t row, int y, u32 hidden_depth)
 static void draw_tree(struct view *view, int top, int bottom)
 {
     struct tree *tree = &view->tree;
-    struct pen pen = draw_figures(tree, NULL, top, A_BOLD);
+    struct pen pen = draw_figures(tree, nullptr, top, A_BOLD);
     u32 depth = tree->items[tree_selection(tree)].depth;
     u32 levels_that_fit = MAX((COLS - pen.x - ROOM_FOR_NAME) / INDENT, 1);
 

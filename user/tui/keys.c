@@ -7,7 +7,7 @@
 
 #define ESCAPE 27
 #define DELETE 127
-#define CONTROL(letter) ((letter)&31)
+#define CONTROL(letter) ((letter) & 31)
 /* Apart from every character. */
 #define SPECIAL(code) (-(code))
 
@@ -32,7 +32,7 @@ const char *const help_lines[] = {
     "~   an estimate, or a time that may be off by more than 10%",
     "?   seen in samples, but not counted",
     "↻   recursion: its time and callees are in the row of that name above",
-    NULL};
+    nullptr};
 
 static void search(struct tree *tree)
 {
@@ -60,7 +60,7 @@ static void type(struct view *view, int key)
         while (length && (text[--length] & 0xc0) == 0x80)
             continue;
     } else if (key > 0 && wcwidth(key) > 0 && length + MB_LEN_MAX < sizeof view->tree.search) {
-        length += wcrtomb(text + length, key, &(mbstate_t){0});
+        length += wcrtomb(text + length, key, &(mbstate_t){});
     }
     text[length] = '\0';
     tree_mark_matches(&view->tree);

@@ -9,13 +9,13 @@
 
 static char **report_lines(const struct profile *profile, struct text_layout layout)
 {
-    AUTO_FREE char *text = NULL;
-    char **lines = NULL;
+    AUTO_FREE char *text = nullptr;
+    char **lines = nullptr;
     size_t size;
     FILE *out = open_memstream(&text, &size);
 
     if (!out)
-        return NULL;
+        return nullptr;
     if (!profile->roots && !profile->is_lock_audit)
         fprintf(out, "%s (%u)   %s   no calls\n\n", profile->target_name, profile->pid,
                 text_duration(profile->duration_ns).text);
@@ -46,7 +46,7 @@ struct scene *scene_create(const struct profile *profile, struct text_layout lay
     struct scene *scene = NEW(struct scene);
 
     arrsetcap(scene->items, arrlenu(profile->nodes) + 1);
-    arrput(scene->items, (struct item){0});
+    arrput(scene->items, (struct item){});
     each (entry, profile->nodes) {
         const struct call_node *node = *entry;
         u32 parent = node->parent ? node->parent->id + 1 : TOP;

@@ -23,7 +23,7 @@ static struct {
     char sequence[256];
 } rescue;
 
-static void rescue_terminal(void)
+static void rescue_terminal()
 {
     if (rescue.is_needed && write(rescue.fd, rescue.sequence, strlen(rescue.sequence)) >= 0)
         tcsetattr(rescue.fd, TCSANOW, &rescue.modes);
@@ -43,8 +43,8 @@ static void prepare_rescue(int fd)
     rescue.is_needed = !tcgetattr(fd, &rescue.modes);
     atexit(rescue_terminal);
     for (size_t i = 0; i < COUNT_OF(fatal_signals); i++) {
-        if (!sigaction(fatal_signals[i], NULL, &before) && before.sa_handler == SIG_DFL)
-            sigaction(fatal_signals[i], &action, NULL);
+        if (!sigaction(fatal_signals[i], nullptr, &before) && before.sa_handler == SIG_DFL)
+            sigaction(fatal_signals[i], &action, nullptr);
     }
 }
 
@@ -58,7 +58,7 @@ bool terminal_open(struct terminal *terminal, struct error *error)
         return fail(error, "--tui needs a terminal as standard output; leave it out for a report");
     if (foreground > 0 && foreground != getpgrp())
         return fail(error, "--tui cannot run in the background of its terminal");
-    can_draw = setupterm(NULL, STDOUT_FILENO, &status) == OK && cursor_address;
+    can_draw = setupterm(nullptr, STDOUT_FILENO, &status) == OK && cursor_address;
     if (!can_draw)
         return fail(error, "--tui cannot draw on a terminal of type '%s'; try TERM=xterm",
                     getenv("TERM") ?: "");
@@ -103,12 +103,12 @@ static void disable_suspend_key(int fd)
 
 bool terminal_enter(struct terminal *terminal)
 {
-    terminal->utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+    terminal->utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
     uselocale(terminal->utf8);
     prepare_rescue(terminal->fd);
     /* The handlers that ncurses has for these two would interrupt the trace's thread. */
     signal(SIGTSTP, SIG_IGN);
-    terminal->screen = newterm(NULL, terminal->file, terminal->file);
+    terminal->screen = newterm(nullptr, terminal->file, terminal->file);
     signal(SIGWINCH, SIG_DFL);
     if (!terminal->screen)
         return false;

@@ -24,7 +24,7 @@ static int compare_items(const void *left, const void *right, void *context)
 
 static void link_in_order(struct tree *tree)
 {
-    AUTO_ARRFREE u32 *sorted = NULL;
+    AUTO_ARRFREE u32 *sorted = nullptr;
 
     for (u32 i = 0; i < arrlenu(tree->items); i++) {
         tree->items[i].first_child = tree->items[i].last_child = tree->items[i].next = TOP;

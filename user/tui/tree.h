@@ -23,7 +23,7 @@ struct tree {
     struct {
         u64 key;
         bool value;
-    } * is_open;
+    } *is_open;
 };
 
 /* Takes the scene over. */

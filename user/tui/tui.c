@@ -30,7 +30,7 @@ static void run_view(struct tui *tui)
     bool is_open = terminal_enter(&tui->terminal);
 
     while (is_open && !view.has_quit && !tui->should_close) {
-        struct scene *scene = atomic_exchange(&tui->offered, NULL);
+        struct scene *scene = atomic_exchange(&tui->offered, nullptr);
         struct key key;
 
         if (scene)
@@ -71,7 +71,7 @@ static void *show_live(void *context)
 
     setpriority(PRIO_PROCESS, 0, tui->niceness);
     run_view(tui);
-    return NULL;
+    return nullptr;
 }
 
 static void *relay(void *context)
@@ -82,20 +82,20 @@ static void *relay(void *context)
         diversion_relay(&tui->diversion, tui->terminal.fd);
         usleep(TICK_MS * 1000);
     }
-    return NULL;
+    return nullptr;
 }
 
 /* It inherits the trace's signal mask, which leaves the signals that stop a trace to the trace. */
 static void start_thread(struct tui *tui, void *(*run)(void *))
 {
-    tui->has_thread = !pthread_create(&tui->thread, NULL, run, tui);
+    tui->has_thread = !pthread_create(&tui->thread, nullptr, run, tui);
 }
 
 static void stop_thread(struct tui *tui, atomic_bool *request)
 {
     *request = true;
     if (tui->has_thread)
-        pthread_join(tui->thread, NULL);
+        pthread_join(tui->thread, nullptr);
     tui->has_thread = false;
 }
 
@@ -107,10 +107,10 @@ struct tui *tui_create(struct text_layout layout, struct error *error)
     tui->is_live = true;
     tui->niceness = getpriority(PRIO_PROCESS, 0);
     if (!terminal_open(&tui->terminal, error))
-        return NULL;
+        return nullptr;
     if (!diversion_begin(&tui->diversion, error)) {
         terminal_close(&tui->terminal);
-        return NULL;
+        return nullptr;
     }
     return TAKE(tui);
 }

@@ -15,7 +15,7 @@ bool tui_browse(const struct profile *profile, struct text_layout layout, struct
  * command that is launched meanwhile cannot read keys or write over the view.
  */
 struct tui *tui_create(struct text_layout layout, struct error *error);
-/* Accepts NULL, as does tui_end(). Call it once a launched command has ended. */
+/* Accepts nullptr, as does tui_end(). Call it once a launched command has ended. */
 void tui_destroy(struct tui *tui);
 
 /* Copies what it needs and never waits for the terminal. False once the user has quit. */

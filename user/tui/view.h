@@ -20,5 +20,5 @@ struct view {
 
 void view_draw(struct view *view);
 void view_press(struct view *view, struct key key);
-/* Ends with NULL. */
+/* Ends with nullptr. */
 extern const char *const help_lines[];

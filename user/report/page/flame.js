@@ -40,7 +40,7 @@ class Flame {
         const level = Math.floor(y / FRAME_HEIGHT);
         const hit = this.frames.find(frame => frame.level === level && x >= frame.x && x < frame.x + frame.width);
 
-        return hit && hit.context;
+        return hit?.context;
     }
 
     step(direction) {
@@ -121,7 +121,7 @@ class Flame {
 
         this.frames = this.layOut(fullWidth);
         // It never shrinks, so that what is below stays put while zooming.
-        this.levels = Math.max(this.levels || 0, this.frames[this.frames.length - 1].level + 1);
+        this.levels = Math.max(this.levels ?? 0, this.frames.at(-1).level + 1);
         const pen = blankCanvas(this.canvas, this.levels * FRAME_HEIGHT);
         const [ink, match, lightness] = ["ink", "match", "frame-lightness"].map(themeValue);
         const isSearching = byId("search").value !== "";

@@ -11,7 +11,7 @@ function latency(ns, root) {
 // `start`, `span` and `step` are in powers of ten.
 function binned(latencies) {
     const power = ([ns]) => Math.log10(Math.max(ns, 1));
-    const least = power(latencies[0]), most = power(latencies[latencies.length - 1]);
+    const least = power(latencies[0]), most = power(latencies.at(-1));
     const span = Math.max(most - least, 1.5) * 1.1, step = span / BINS;
     const start = (least + most - span) / 2, counts = new Array(BINS).fill(0);
 

@@ -65,7 +65,7 @@ function showReport() {
 
         showHeadline(trace, root, context);
         // Whether this one shows decides how wide the next is.
-        byId("latency").hidden = !root || !root.latencies.length;
+        byId("latency").hidden = !root?.latencies.length;
         for (const view of [reads, ...contexts.views])
             view.draw();
         if (!byId("latency").hidden)

@@ -64,7 +64,7 @@ class Tree {
             : (a, b) => b[key] - a[key];
 
         for (const context of this.contexts.all)
-            context.sorted = context.children.length > 1 ? [...context.children].sort(compare) : context.children;
+            context.sorted = context.children.length > 1 ? context.children.toSorted(compare) : context.children;
         for (const heading of byId("tree-head").children)
             heading.removeAttribute("aria-sort");
         byId(`sort-${key}`).parentNode.setAttribute("aria-sort", key === "function" ? "ascending" : "descending");
@@ -107,7 +107,7 @@ class Tree {
         let wasHidden = false;
 
         for (let caller = this.contexts.selected.parent; caller; caller = caller.parent) {
-            wasHidden = wasHidden || !caller.isOpen;
+            wasHidden ||= !caller.isOpen;
             caller.isOpen = true;
         }
         if (wasHidden)
