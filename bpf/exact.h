@@ -37,8 +37,10 @@ VERIFIED_ONCE int send_runs(struct thread *thread)
     words = event->word_count;
     lost = thread->runs.unsent_accesses ?: 1;
     thread->runs.unsent_accesses = event->word_count = 0;
-    barrier_var(words);
-    if (!frame || !words || words > sizeof event->words / sizeof(u64))
+    if (!frame || !words)
+        return 0;
+    barrier_var(words); /* 6.1 cannot follow the two checks merged into one */
+    if (words > sizeof event->words / sizeof(u64))
         return 0;
     if (thread->runs.count > CHAINED_RUNS) {
         wait_for_event_room();

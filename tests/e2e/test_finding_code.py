@@ -37,7 +37,7 @@ def test_a_function_with_two_versions_is_counted_once():
 def test_names_from_a_separate_debug_file(kind, tmp_path):
     shapes, debug = tmp_path / "shapes", tmp_path / "elsewhere/shapes.debug"
     debug.parent.mkdir()
-    shutil.copy(program("shapes.c"), shapes)
+    shutil.copy(program("shapes.c", "gcc -O2 -Wl,--build-id"), shapes)
     build_id = run("readelf", "-n", shapes).stdout.split("Build ID: ")[1].split()[0]
     run("objcopy", "--only-keep-debug", shapes, debug)
     run("strip", shapes)

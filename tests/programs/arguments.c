@@ -114,7 +114,7 @@ int main(int argc, char **argv)
                    request = {41, "/index", {"host", 1, -3, 0.25}, &next, {1, 2, 443}};
 
     scalars(-7, 200, true, PUT, "hello", NULL, UINT64_MAX, -9);
-    fields(&request);
+    sink = fields(&request);
     mixed(1.5, (struct pair){3, -4}, (struct large){{1, 2, 3, 4, 5}}, 6);
     overwrites(10, 1000, 30);
     clears(&(struct pair){1, 2});
