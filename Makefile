@@ -176,7 +176,9 @@ bench:
 
 C_FILES = $(shell find bpf examples packaging tests user vmlinux -name '*.[ch]' -o -name '*.cpp')
 TEST_PROGRAMS = $(wildcard examples/*.c tests/programs/*.c tests/workloads/*.c)
-TIDY = xargs -n 4 -P $(shell nproc) sh -c 'clang-tidy-$(LLVM) --quiet "$$@" -- $(1)' tidy
+TIDY = xargs -n 4 -P $(shell nproc) sh -c 'clang-tidy-$(LLVM) --quiet $(2) "$$@" -- $(1)' tidy
+# For functions that are found by name: those that are traced, and BPF programs.
+ANY_LINKAGE := --checks=-misc-use-internal-linkage
 
 node_modules: package-lock.json
 	npm ci --engine-strict --ignore-scripts --no-audit --no-fund
@@ -187,9 +189,9 @@ lint:
 	@clang-format-$(LLVM) --dry-run --Werror $(C_FILES)
 	@echo $(SOURCES) $(wildcard packaging/*.c tests/unit/*.c tests/bench/*.c tests/fuzz/*.c tests/views/*.c) | $(call TIDY,$(HOST_FLAGS))
 	@echo $(TEST_PROGRAMS) | $(call TIDY,-D_GNU_SOURCE -I/usr/include/lua5.4 -I/usr/include/libxml2 \
-		-isystem /usr/include/python3.11)
-	@echo tests/programs/*.cpp | $(call TIDY,-std=gnu++23)
-	clang-tidy-$(LLVM) --quiet --checks=-misc-unused-parameters bpf/tracer.bpf.c -- $(BPF_FLAGS)
+		-isystem /usr/include/python3.11,$(ANY_LINKAGE))
+	@echo tests/programs/*.cpp | $(call TIDY,-std=gnu++23,$(ANY_LINKAGE))
+	clang-tidy-$(LLVM) --quiet $(ANY_LINKAGE),-misc-unused-parameters bpf/tracer.bpf.c -- $(BPF_FLAGS)
 	shellcheck .ci/run scripts/* packaging/make-deb build/fnbpf.bash tests/*/run
 	npx eslint
 	$(PYTHON) -m flake8

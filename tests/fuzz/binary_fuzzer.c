@@ -12,6 +12,7 @@
 
 #include <sys/mman.h>
 
+/* NOLINTNEXTLINE(misc-use-internal-linkage): libFuzzer calls it */
 int LLVMFuzzerTestOneInput(const u8 *data, size_t size);
 
 static void use_each_site(const struct module *module)

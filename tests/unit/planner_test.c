@@ -41,7 +41,7 @@ static void check_against_objdump(const struct module *module)
     AUTO_FREE char *command = xasprintf("objdump -d --no-show-raw-insn %s", library),
                    *line = nullptr;
     struct id_by_address *site_at = module->site_at;
-    FILE *listing = popen(command, "r"); // NOLINT(cert-env33-c)
+    FILE *listing = popen(command, "r"); // NOLINT(bugprone-command-processor)
     size_t capacity = 0, confirmed = 0;
 
     while (getline(&line, &capacity, listing) > 0) {

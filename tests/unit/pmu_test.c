@@ -54,8 +54,7 @@ static struct outcome find_in(const char *const *files)
             mkdir(path, 0700);
         }
         file = fopen(path, "we");
-        assert_non_null(file);
-        fprintf(file, "%s\n", text);
+        assert_true(file && fprintf(file, "%s\n", text) > 0);
     }
     finding.found = find_load_events(folder, RATE, &finding.events, &finding.why_not);
     nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);

@@ -39,6 +39,7 @@ static bool recipe_read_memory(u64 address, u32 size, u64 *value)
 
 static int start_child(void **)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-security.MmapWriteExec): it runs made-up code */
     code = mmap(nullptr, CODE_BYTES, PROT_READ | PROT_WRITE | PROT_EXEC,
                 MAP_SHARED | MAP_ANONYMOUS | MAP_32BIT, -1, 0);
     arena = mmap(nullptr, ARENA_BYTES, PROT_READ | PROT_WRITE,

@@ -66,10 +66,13 @@ static bool file_is_called(const char *file, const char *wanted)
 {
     for (int without_lib = 0; without_lib <= text_starts_with(file, "lib"); without_lib++) {
         const char *name = without_lib ? file + strlen("lib") : file;
-        const char *rest = text_starts_with(name, wanted) ? name + strlen(wanted) : nullptr;
 
-        if (rest && (!*rest || text_starts_with(rest, ".so") ||
-                     (strchr(".-", *rest) && isdigit((unsigned char)rest[1]))))
+        if (!text_starts_with(name, wanted))
+            continue;
+        const char *rest = name + strlen(wanted);
+
+        if (!*rest || text_starts_with(rest, ".so") ||
+            (strchr(".-", *rest) && isdigit((unsigned char)rest[1])))
             return true;
     }
     return !fnmatch(wanted, file, 0);

@@ -131,6 +131,7 @@ pid_t *cgroup_processes(const struct cgroup *cgroup)
         return processes_under(cgroup->folder);
     memberships = memberships_read();
     each (member, memberships) {
+        /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): it has that or a folder */
         if (!strcmp(member->hierarchy, cgroup->hierarchy) &&
             path_within(member->path, cgroup->path))
             arrput(pids, member->pid);

@@ -68,7 +68,7 @@ static u32 typical_hit_ns(const struct kernel *kernel, void (*site)(), size_t hi
     arrsort(gaps, compare_keys);
     for (size_t i = 0; i < kept; i++)
         sum += gaps[i];
-    return sum / kept;
+    return sum / MAX(kept, 1);
 }
 
 bool calibrate(struct session *session)

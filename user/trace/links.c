@@ -38,6 +38,7 @@ int load_empty_program()
 {
     const struct bpf_insn return_zero[] = {{.code = BPF_ALU64 | BPF_MOV | BPF_K},
                                            {.code = BPF_JMP | BPF_EXIT}};
+    /* NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): newer than the header */
     LIBBPF_OPTS(bpf_prog_load_opts, options, .expected_attach_type = ATTACH_UPROBE_MULTI);
 
     return bpf_prog_load(BPF_PROG_TYPE_KPROBE, "empty", "GPL", return_zero, COUNT_OF(return_zero),

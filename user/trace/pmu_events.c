@@ -21,7 +21,7 @@ static struct sysfs_line read_line(const char *folder, const char *pmu, const ch
 
     if (!file || !fgets(line.text, sizeof line.text, file))
         line.text[0] = '\0';
-    line.text[strcspn(line.text, "\n")] = '\0';
+    *strchrnul(line.text, '\n') = '\0';
     return line;
 }
 

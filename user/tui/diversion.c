@@ -11,6 +11,8 @@ bool diversion_begin(struct diversion *diversion, struct error *error)
 {
     AUTO_CLOSE int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
 
+    if (nothing < 0)
+        return fail_errno(error, "cannot open /dev/null");
     *diversion =
         (struct diversion){.file = open_nameless_file("output during --tui", O_APPEND, error)};
     if (diversion->file < 0)

@@ -173,7 +173,7 @@ static void draw_tree(struct view *view, int top, int bottom)
 static void draw_lines(struct view *view, const char *const *lines, ptrdiff_t count, int height)
 {
     view->page_height = height;
-    view->first_line = MIN(view->first_line, MAX(count - height, 0));
+    view->first_line = MAX(MIN(view->first_line, count - height), 0);
     for (int y = 0; y < MIN(height, count); y++)
         put(&(struct pen){y, 0, A_NORMAL}, lines[view->first_line + y], A_NORMAL);
 }
