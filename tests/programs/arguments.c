@@ -46,8 +46,10 @@ KEEP static long scalars(int negative, unsigned char byte, bool flag, enum metho
 
 KEEP static enum method fields(struct request *request)
 {
+    long id = request->id; /* or the caller need never store it */
+
     request->id = 0;
-    return request->path ? BROKEN : GET;
+    return id && request->path ? BROKEN : GET;
 }
 
 KEEP static int mixed(double ratio, struct pair pair, struct large large, int after)
