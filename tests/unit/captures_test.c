@@ -107,7 +107,8 @@ static struct copy copy_of(const char *path)
     struct copy copy = {.fd = memfd_create("capture", MFD_CLOEXEC)};
     char piece[BUFSIZ];
 
-    assert_non_null(original);
+    if (!original)
+        err(1, "%s", path);
     for (size_t size; (size = fread(piece, 1, sizeof piece, original)); copy.size += size)
         assert_int_equal(write(copy.fd, piece, size), size);
     snprintf(copy.path, sizeof copy.path, "/proc/self/fd/%d", copy.fd);

@@ -44,6 +44,8 @@ static void check_against_objdump(const struct module *module)
     FILE *listing = popen(command, "r"); // NOLINT(bugprone-command-processor)
     size_t capacity = 0, confirmed = 0;
 
+    if (!listing)
+        err(1, "%s", command);
     while (getline(&line, &capacity, listing) > 0) {
         char *rest;
         u64 address = strtoul(line, &rest, 16);

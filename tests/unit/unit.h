@@ -3,6 +3,7 @@
 #include "user/base/containers.h"
 #include "user/base/memory.h"
 
+#include <err.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdint.h>
