@@ -7,7 +7,11 @@ import globals from "globals";
 export default defineConfig([
     js.configs.recommended,
     {ignores: ["user/", "build/*", "!build/page.js"]},
-    {files: ["build/page.js"], languageOptions: {sourceType: "script", globals: globals.browser}},
+    {
+        files: ["build/page.js"],
+        // The year of the browsers that docs/views.md asks for.
+        languageOptions: {ecmaVersion: 2023, sourceType: "script", globals: globals.browser},
+    },
     {
         plugins: {stylistic},
         rules: {
